@@ -1,0 +1,111 @@
+"""Offscreen MuJoCo rendering that works headless, with one GL context for all the envs of a process."""
+
+import functools
+import importlib
+import os
+import subprocess
+import sys
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import mujoco
+import numpy as np
+
+_HEADLESS_BACKENDS = ("egl", "osmesa")
+_REMEDY = (
+    "On Debian or Ubuntu run `sudo apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri` (EGL) or "
+    "`sudo apt-get install libosmesa6` (OSMesa), and leave MUJOCO_GL unset."
+)
+
+
+class NoOpenGLError(RuntimeError):
+    """No OpenGL context could be made."""
+
+
+def choose_backend() -> str:
+    """Return the user's MUJOCO_GL, or set it to the first headless backend that works, for child processes too."""
+    # llvmpipe's own threads only slow small frames down, and they compete with the rollout workers.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
+    if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
+        backend = next(filter(_works, _HEADLESS_BACKENDS), None)
+        if backend is None:
+            raise NoOpenGLError(f"MuJoCo cannot render: neither EGL nor OSMesa works on this machine. {_REMEDY}")
+        os.environ["MUJOCO_GL"] = backend
+    return os.environ.get("MUJOCO_GL", "").lower().strip()
+
+
+def _works(backend: str) -> bool:
+    # PyOpenGL binds a process to the first platform it tries, so each attempt gets a process of its own.
+    probe = f"from mujoco.{backend} import GLContext; GLContext(8, 8).make_current()"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
+
+
+def _make_context(width: int, height: int) -> Any:
+    backend = choose_backend()
+    try:
+        # `mujoco.GLContext` was fixed when mujoco was imported, possibly before a backend was chosen.
+        module = importlib.import_module(f"mujoco.{backend}") if backend in _HEADLESS_BACKENDS else mujoco
+        context = module.GLContext(width, height)
+        context.make_current()
+    except Exception as error:
+        raise NoOpenGLError(f"MuJoCo cannot render with MUJOCO_GL={backend}: {error}. {_REMEDY}") from error
+    return context
+
+
+class Renderer:
+    """Draws any model that has the same assets as the one it was made from."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self._gl = _make_context(model.vis.global_.offwidth, model.vis.global_.offheight)
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 64)
+        for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
+            self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
+        self._options = mujoco.MjvOption()
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        weakref.finalize(self, _free, self._gl, self._context, os.getpid())
+
+    def render(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
+        """Return an (height, width, 3) uint8 image."""
+        self._gl.make_current()
+        self._camera.fixedcamid = model.camera(camera).id
+        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene)
+        viewport = mujoco.MjrRect(0, 0, width, height)
+        image = np.empty((height, width, 3), np.uint8)
+        mujoco.mjr_render(viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(image, None, viewport, self._context)
+        return image[::-1].copy()
+
+    def describe(self) -> str:
+        """The GL driver's name for itself, such as ``llvmpipe (LLVM 15.0.6, 256 bits)``."""
+        from OpenGL import GL
+
+        self._gl.make_current()
+        return GL.glGetString(GL.GL_RENDERER).decode()
+
+
+def _free(gl: Any, context: mujoco.MjrContext, owner: int) -> None:
+    # MuJoCo deletes its buffers from whichever GL context is current, which may be another renderer's.
+    if os.getpid() == owner:
+        gl.make_current()
+        context.free()
+        gl.free()
+
+
+@functools.cache
+def _renderers(pid: int) -> weakref.WeakValueDictionary[Hashable, Renderer]:
+    """The live renderers of one process: a forked child cannot use its parent's."""
+    return weakref.WeakValueDictionary()
+
+
+def shared_renderer(model: mujoco.MjModel, assets: Hashable) -> Renderer:
+    """Return this process's renderer for models with these `assets`. It lives as long as someone holds it."""
+    key = (assets, model.ngeom, model.vis.global_.offwidth, model.vis.global_.offheight)
+    renderers = _renderers(os.getpid())
+    renderer = renderers.get(key)
+    if renderer is None:
+        renderer = renderers[key] = Renderer(model)
+    return renderer

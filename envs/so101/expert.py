@@ -1,0 +1,85 @@
+"""Scripted experts: waypoints from the simulator's state, joined by smooth joint motion."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from flowrl.envs.so101.env import GRASP_POINT, SO101Env
+
+OPEN, CLOSED = 0.55, 0.0  # rad
+GRASP_HEIGHT, HOVER_HEIGHT, CARRY_HEIGHT, DROP_HEIGHT = 0.014, 0.055, 0.09, 0.045
+# Like a person, the expert comes in roughly and corrects on the way down. A policy cloned from it has to look.
+APPROACH_SPREAD = 0.008
+_ARM = slice(0, 5)
+_TILT_WEIGHT = 0.02  # metres per radian: near its limits the arm leans the gripper rather than miss the point
+
+
+@dataclass(frozen=True)
+class Waypoint:
+    position: np.ndarray  # of the point between the jaws
+    yaw: float
+    jaw: float
+    steps: int
+
+
+def pick_waypoints(env: SO101Env, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
+    cube = env.data.body(env.target)
+    yaw = float(np.arctan2(cube.xmat[3], cube.xmat[0]))
+    aim = cube.xpos[:2] + rng.normal(0, aim_error, 2)
+    approach = aim + rng.normal(0, APPROACH_SPREAD, 2)
+    return [
+        Waypoint(np.append(approach, HOVER_HEIGHT), yaw, OPEN, 24),
+        Waypoint(np.append(aim, 0.04), yaw, OPEN, 10),
+        Waypoint(np.append(aim, GRASP_HEIGHT), yaw, OPEN, 10),
+        Waypoint(np.append(aim, GRASP_HEIGHT), yaw, CLOSED, 10),
+        Waypoint(np.append(aim, CARRY_HEIGHT), yaw, CLOSED, 18),
+    ]
+
+
+def place_waypoints(env: SO101Env, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
+    aim = env.goal()[:2] + rng.normal(0, aim_error, 2)
+    yaw = float(np.arctan2(aim[1], aim[0]))
+    return [
+        Waypoint(np.append(aim, CARRY_HEIGHT), yaw, CLOSED, 24),
+        Waypoint(np.append(aim, DROP_HEIGHT), yaw, CLOSED, 12),
+        Waypoint(np.append(aim, DROP_HEIGHT), yaw, OPEN, 8),
+    ]
+
+
+def trajectory(env: SO101Env, waypoints: list[Waypoint]) -> np.ndarray:
+    """Joint targets in radians, one row per step, from the arm's present pose through the waypoints."""
+    scratch = mujoco.MjData(env.model)
+    scratch.qpos[:] = env.data.qpos
+    start, legs = env.data.ctrl.copy(), []
+    for waypoint in waypoints:
+        end = np.append(_solve_pose(env.model, scratch, waypoint), waypoint.jaw)
+        phase = np.arange(1, waypoint.steps + 1)[:, None] / waypoint.steps
+        legs.append(start + (end - start) * (1 - np.cos(np.pi * phase)) / 2)
+        start = end
+    return np.concatenate(legs)
+
+
+def _solve_pose(model: mujoco.MjModel, data: mujoco.MjData, waypoint: Waypoint) -> np.ndarray:
+    """Damped least squares, from the pose in `data`, for a gripper that points down."""
+    gripper = data.body("gripper")
+    cos, sin = np.cos(waypoint.yaw), np.sin(waypoint.yaw)
+    wanted_axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    low, high = model.jnt_range[_ARM].T
+    linear, angular = np.empty((2, 3, model.nv))
+    for _ in range(30):
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        axes = gripper.xmat.reshape(3, 3)
+        point = gripper.xpos + axes @ GRASP_POINT
+        mujoco.mj_jac(model, data, linear, angular, point, gripper.id)
+        jacobian = np.vstack([linear, _TILT_WEIGHT * angular])[:, _ARM]
+        error = np.append(waypoint.position - point, _TILT_WEIGHT * np.cross(axes.T, wanted_axes).sum(0) / 2)
+        descent = jacobian.T @ error
+        angles = data.qpos[_ARM]
+        jacobian[:, ((angles >= high) & (descent > 0)) | ((angles <= low) & (descent < 0))] = 0
+        change = np.linalg.solve(jacobian.T @ jacobian + 1e-5 * np.eye(5), jacobian.T @ error)
+        angles[:] = np.clip(angles + change, low, high)
+        if np.abs(change).max() < 1e-4:
+            break
+    return data.qpos[_ARM].copy()

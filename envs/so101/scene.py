@@ -1,0 +1,110 @@
+"""Builds the MuJoCo scene: the arm, its cameras, and the objects of a task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+CUBE_HALF = 0.0125
+BOWL_RADIUS = 0.04
+BOWL_HEIGHT = 0.025
+COLORS = {"red": (0.85, 0.1, 0.1, 1.0), "blue": (0.1, 0.25, 0.9, 1.0)}
+
+
+@dataclass(frozen=True)
+class CameraPose:
+    """Metres and degrees, in the table's frame for `front` and in the gripper's frame for `wrist`."""
+
+    position: Sequence[float]
+    target: Sequence[float]
+    fovy: float
+    up: Sequence[float] = (0.0, 0.0, 1.0)
+
+
+CAMERAS = {
+    "front": CameraPose(position=(0.45, -0.12, 0.26), target=(0.19, 0.035, 0.05), fovy=50),
+    "wrist": CameraPose(position=(0.005, 0.055, -0.035), target=(0.008, 0.0, -0.125), fovy=70),
+}
+
+
+def arm_spec() -> mujoco.MjSpec:
+    """The arm on an empty table."""
+    return mujoco.MjSpec.from_file(str(Path(__file__).with_name("arm.xml")))
+
+
+def aim_cameras(spec: mujoco.MjSpec, changes: Mapping[str, Mapping[str, Any]]) -> None:
+    """Place both cameras: at their defaults, but for the `CameraPose` fields named in `changes`."""
+    if unknown := set(changes) - set(CAMERAS):
+        raise ValueError(f"camera_poses names {sorted(unknown)}, but the cameras are {list(CAMERAS)}.")
+    for name, default in CAMERAS.items():
+        pose = replace(default, **changes.get(name, {}))
+        back = np.subtract(pose.position, pose.target)
+        right = np.cross(pose.up, back)
+        if not np.linalg.norm(right) > 1e-9:
+            raise ValueError(f"The {name} camera looks along its own `up` direction. Give it another `up` or `target`.")
+        axes = np.stack([right, np.cross(back, right), back], axis=1)
+        quat = np.empty(4)
+        mujoco.mju_mat2Quat(quat, (axes / np.linalg.norm(axes, axis=0)).ravel())
+        camera = spec.camera(name)
+        camera.pos, camera.quat, camera.fovy = pose.position, quat, pose.fovy
+
+
+def add_cube(spec: mujoco.MjSpec, color: str) -> None:
+    body = spec.worldbody.add_body(name=f"{color}_cube", pos=(0.2, 0, CUBE_HALF))
+    joint = body.add_freejoint(name=f"{color}_cube")
+    joint.damping, joint.frictionloss, joint.armature = np.zeros_like(joint.damping), 0, 0
+    body.add_geom(name=f"{color}_cube", size=(CUBE_HALF,) * 3, rgba=COLORS[color], mass=0.015)
+
+
+def add_bowl(spec: mujoco.MjSpec) -> None:
+    """An eight-sided bowl, fixed to the table during an episode."""
+    body = spec.worldbody.add_body(name="bowl", mocap=True)
+    green = (0.15, 0.6, 0.3, 1.0)
+    body.add_geom(
+        type=mujoco.mjtGeom.mjGEOM_CYLINDER, size=(BOWL_RADIUS, 0.0005, 0), rgba=green, contype=0, conaffinity=0
+    )
+    for angle in np.arange(8) * np.pi / 4:
+        body.add_geom(
+            pos=(BOWL_RADIUS * np.cos(angle), BOWL_RADIUS * np.sin(angle), BOWL_HEIGHT / 2),
+            quat=yaw_quat(angle),
+            size=(0.002, BOWL_RADIUS * np.tan(np.pi / 8) + 0.001, BOWL_HEIGHT / 2),
+            rgba=green,
+        )
+
+
+def use_maker_meshes(spec: mujoco.MjSpec, path: str | Path) -> None:
+    """Draw the arm with the meshes of the maker's MJCF file. The boxes stay, unseen, so the physics is the same."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise ValueError(f"meshes={path} is not a file. Point it at so101_new_calib.xml, with its assets/ beside it.")
+    maker = mujoco.MjSpec.from_file(str(path))
+    links, maker_links = spec.bodies[1:], maker.bodies[1:]
+    if len(maker_links) != len(links) or not np.allclose(
+        [link.pos for link in links], [link.pos for link in maker_links], atol=1e-3
+    ):
+        raise ValueError(f"{path} does not have the SO-101's links. Use the maker's so101_new_calib.xml.")
+    for mesh in maker.meshes:
+        file = (path.parent / maker.meshdir / mesh.file).resolve()
+        spec.add_mesh(name=mesh.name or file.stem, file=str(file), scale=mesh.scale)
+    for link, maker_link in zip(links, maker_links, strict=True):
+        for box in link.geoms:
+            box.group = 3
+        for geom in maker_link.geoms:
+            if geom.meshname and geom.group < 3:
+                link.add_geom(
+                    type=mujoco.mjtGeom.mjGEOM_MESH,
+                    meshname=geom.meshname,
+                    pos=geom.pos,
+                    quat=geom.quat,
+                    rgba=maker.material(geom.material).rgba if geom.material else geom.rgba,
+                    contype=0,
+                    conaffinity=0,
+                    density=0,
+                )
+
+
+def yaw_quat(yaw: float) -> tuple[float, float, float, float]:
+    return (np.cos(yaw / 2), 0.0, 0.0, np.sin(yaw / 2))
