@@ -1,4 +1,7 @@
-"""The one exception that commands print without a traceback."""
+"""The one exception that commands print without a traceback, and checks that raise it."""
+
+import math
+from collections.abc import Collection
 
 
 class FlowRLError(Exception):
@@ -8,3 +11,16 @@ class FlowRLError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise FlowRLError(message)
+
+
+def require_within(group: str, settings: object, **limits: tuple[float, float]) -> None:
+    """Check numeric fields against inclusive limits. A field that is None is unset, and passes."""
+    for name, (low, high) in limits.items():
+        value = getattr(settings, name)
+        key = f"{group}.{name}".lstrip(".")
+        within = value is None or (math.isfinite(value) and low <= value <= high)
+        require(within, f"{key}={value} is impossible. Choose a value from {low:,} to {high:,}.")
+
+
+def require_choice(key: str, value: str, choices: Collection[str]) -> None:
+    require(value in choices, f"{key}={value} is unknown. Choose one of: {', '.join(choices)}.")

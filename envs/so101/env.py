@@ -35,12 +35,13 @@ class SO101Env(gymnasium.Env, ABC):
         camera_poses: Changes to `scene.CAMERAS`, such as ``{"front": {"position": [0.5, 0.1, 0.3]}}``.
         randomize: Fields of `Randomization`.
         meshes: Path of the maker's MJCF file, to draw the arm with its meshes.
+        instruction: Replaces the task's own. ``{color}`` in it stands for the colour of the cube to move.
         render_size: Height of the picture that `render` returns.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
     joint_names = tuple(f"{joint}.pos" for joint in JOINTS)
-    task_description: str
+    default_instruction: str
     target = "red_cube"
 
     def __init__(
@@ -51,6 +52,7 @@ class SO101Env(gymnasium.Env, ABC):
         camera_poses: Mapping[str, Mapping[str, Any]] | None = None,
         randomize: Mapping[str, float] | None = None,
         meshes: str | None = None,
+        instruction: str | None = None,
         render_mode: str | None = "rgb_array",
         render_size: int = 192,
     ) -> None:
@@ -60,6 +62,7 @@ class SO101Env(gymnasium.Env, ABC):
         if not cameras or not set(cameras) <= set(scene.CAMERAS):
             raise ValueError(f"cameras must be some of {list(scene.CAMERAS)}, not {list(cameras)}.")
         self.render_mode = render_mode
+        self._instruction = instruction or self.default_instruction
         self.render_on_step = True
         """Clear this to make `step` repeat the last images, and call `observe` when the policy looks."""
         self._cameras, self._meshes, self._render_size = tuple(cameras), meshes, render_size
@@ -137,6 +140,10 @@ class SO101Env(gymnasium.Env, ABC):
 
     def close(self) -> None:
         self._renderer = None
+
+    @property
+    def task_description(self) -> str:
+        return self._instruction.replace("{color}", self.target.removesuffix("_cube"))
 
     @property
     def renderer(self) -> Renderer:

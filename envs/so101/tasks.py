@@ -17,7 +17,7 @@ CUBE_GAP = 0.07  # between the centres of two cubes: room for the open jaws
 class SO101Pick(SO101Env):
     """Hold the cube 5 cm above the table."""
 
-    task_description = "Pick up the cube."
+    default_instruction = "Pick up the cube."
 
     def _add_objects(self, spec: mujoco.MjSpec) -> None:
         scene.add_cube(spec, "red")
@@ -46,6 +46,8 @@ class SO101Pick(SO101Env):
 class SO101PickColor(SO101Pick):
     """Of a red and a blue cube, lift the one that the instruction names."""
 
+    default_instruction = "Pick up the {color} cube."
+
     def _add_objects(self, spec: mujoco.MjSpec) -> None:
         for color in scene.COLORS:
             scene.add_cube(spec, color)
@@ -56,14 +58,13 @@ class SO101PickColor(SO101Pick):
             spots = self.np_random.uniform(*CUBE_AREA, size=(2, 2))
         for color, xy in zip(scene.COLORS, spots, strict=True):
             self._put_cube(f"{color}_cube", xy)
-        color = str(self.np_random.choice(list(scene.COLORS)))
-        self.target, self.task_description = f"{color}_cube", f"Pick up the {color} cube."
+        self.target = f"{self.np_random.choice(list(scene.COLORS))}_cube"
 
 
 class SO101Place(SO101Pick):
     """Leave the cube lying in the bowl."""
 
-    task_description = "Put the cube in the bowl."
+    default_instruction = "Put the cube in the bowl."
 
     def _add_objects(self, spec: mujoco.MjSpec) -> None:
         super()._add_objects(spec)

@@ -1,0 +1,1 @@
+"""Playing episodes: simulators in worker processes, batched inference, and the records that result."""

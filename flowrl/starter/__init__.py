@@ -1,0 +1,1 @@
+"""Builds the small SmolVLA that the default command starts from: `python -m flowrl.starter`."""

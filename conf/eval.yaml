@@ -1,0 +1,10 @@
+defaults:
+  - eval_schema
+  - quiet
+  - env: so101_pick
+  - _self_
+
+hydra:
+  help:
+    app_name: flowrl.eval
+    header: Measure success with an interval, alone or paired with a baseline.

@@ -1,0 +1,9 @@
+defaults:
+  - starter_schema
+  - quiet
+  - _self_
+
+hydra:
+  help:
+    app_name: flowrl.starter
+    header: Clone a small SmolVLA from scripted demonstrations.

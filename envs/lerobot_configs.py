@@ -1,0 +1,69 @@
+"""The ``--env.type`` choices that ``--env.discover_packages_path=flowrl.envs`` adds to lerobot's commands."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lerobot.envs import EnvConfig
+
+from flowrl.envs.so101.units import JOINTS
+
+
+@dataclass
+class _GymEnvConfig(EnvConfig):
+    instruction: str | None = None
+
+    @property
+    def package_name(self) -> str:
+        return "flowrl"
+
+    def sim_settings(self) -> dict[str, Any]:
+        # The instruction goes to the env itself rather than to lerobot, since it can change with each episode.
+        kwargs = {"gym_id": self.gym_id, "gym_kwargs": self.gym_kwargs | {"instruction": self.instruction}}
+        return {"type": "gym", "task": self.task, "fps": self.fps, "control_mode": "position", "kwargs": kwargs}
+
+
+@EnvConfig.register_subclass("so101_pick")
+@dataclass
+class SO101PickConfig(_GymEnvConfig):
+    task: str = "SO101Pick-v0"
+    observation_height: int = 64
+    observation_width: int = 64
+    cameras: list[str] = field(default_factory=lambda: ["front", "wrist"])
+    units: str = "degrees"
+    camera_poses: dict[str, Any] = field(default_factory=dict)
+    randomize: dict[str, float] = field(default_factory=dict)
+    meshes: str | None = None
+
+    @property
+    def gym_kwargs(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in ("cameras", "units", "camera_poses", "randomize", "meshes")}
+        return options | {"image_size": (self.observation_height, self.observation_width)}
+
+    def sim_settings(self) -> dict[str, Any]:
+        names = tuple(f"{joint}.pos" for joint in JOINTS)
+        return super().sim_settings() | {"state_names": names, "action_names": names, "robot_type": "so101_follower"}
+
+
+@EnvConfig.register_subclass("so101_pick_color")
+@dataclass
+class SO101PickColorConfig(SO101PickConfig):
+    task: str = "SO101PickColor-v0"
+
+
+@EnvConfig.register_subclass("so101_place")
+@dataclass
+class SO101PlaceConfig(SO101PickConfig):
+    task: str = "SO101Place-v0"
+
+
+@EnvConfig.register_subclass("flowrl_gym")
+@dataclass
+class MappedEnvConfig(_GymEnvConfig):
+    """`mapping` holds the arguments of `MappedEnv`."""
+
+    task: str = "Mapped-v0"
+    mapping: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def gym_kwargs(self) -> dict[str, Any]:
+        return self.mapping

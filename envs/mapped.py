@@ -1,0 +1,99 @@
+"""Any Gymnasium env, made to observe the way lerobot expects."""
+
+import contextlib
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from flowrl.envs.gl import NoOpenGLError, choose_backend
+
+RENDER, WHOLE, TERMINATED = "render", "observation", "terminated"
+
+
+class MappedEnv(gymnasium.Env):
+    """Keys are paths into the observation, with ``/`` between levels.
+
+    Args:
+        gym_id: As for `gymnasium.make`. The package named before a slash is imported if the id is unknown.
+        cameras: For each camera name, the key of its image, or ``render`` for what the env's `render` draws. Without
+            it, the observation's own ``pixels`` are used.
+        state: Keys whose values are joined into the state. ``observation`` is the whole of one that is no dict.
+        success: The key in ``info`` that reports success, or ``terminated`` where an episode ends early only by it.
+        max_steps: Replaces the env's time limit.
+    """
+
+    def __init__(
+        self,
+        gym_id: str,
+        kwargs: Mapping[str, Any] | None = None,
+        cameras: Mapping[str, str] | None = None,
+        state: Sequence[str] = ("agent_pos",),
+        success: str = "is_success",
+        instruction: str | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        with contextlib.suppress(NoOpenGLError):  # the env may not need it
+            choose_backend()
+        if gym_id not in gymnasium.registry and "/" in gym_id and ":" not in gym_id:
+            with contextlib.suppress(ModuleNotFoundError):  # `make` says what is missing
+                importlib.import_module(gym_id.split("/")[0])
+        self._cameras, self._state, self._success, self._instruction = dict(cameras or {}), state, success, instruction
+        drawn: dict[str, Any] = {"render_mode": "rgb_array"} if RENDER in self._cameras.values() else {}
+        self._env = gymnasium.make(gym_id, max_episode_steps=max_steps, disable_env_checker=True, **drawn | dict(kwargs or {}))
+        self._max_episode_steps = self._inner("_max_episode_steps")
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.metadata.get("render_fps", 30)}
+        self.render_mode, self.render_on_step = "rgb_array", True
+        self.action_space = self._env.action_space
+        self.observation_space = _space(self.reset(seed=0)[0])
+
+    @property
+    def task_description(self) -> str:
+        return self._instruction or self._inner("task_description") or ""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
+        super().reset(seed=seed)
+        self._raw, info = self._env.reset(seed=seed, options=options)
+        return self.observe(), info
+
+    def step(self, action: np.ndarray) -> tuple[dict, Any, bool, bool, dict]:
+        self._raw, reward, terminated, truncated, info = self._env.step(action)
+        if self._success == TERMINATED or self._success in info:
+            info = info | {"is_success": bool(info.get(self._success, terminated))}
+        return self.observe() if self.render_on_step else self._seen, reward, terminated, truncated, info
+
+    def observe(self) -> dict[str, Any]:
+        images = {name: self._env.render() if key == RENDER else self._find(key) for name, key in self._cameras.items()}
+        state = np.concatenate([np.ravel(self._find(key)) for key in self._state], dtype=np.float32)
+        self._seen = {"pixels": images or self._find("pixels"), "agent_pos": state}
+        return self._seen
+
+    def render(self) -> Any:
+        pixels = self.observe()["pixels"]
+        return next(iter(pixels.values())) if isinstance(pixels, Mapping) else pixels
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _inner(self, name: str) -> Any:
+        return self._env.get_wrapper_attr(name) if self._env.has_wrapper_attr(name) else None
+
+    def _find(self, key: str) -> Any:
+        value = self._raw if isinstance(self._raw, Mapping) else {WHOLE: self._raw}
+        for part in key.split("/"):
+            if not isinstance(value, Mapping) or part not in value:
+                found = sorted(value) if isinstance(value, Mapping) else "an array"
+                raise ValueError(f"The observation has no {key!r}; it has {found}. Set env.cameras and env.state.")
+            value = value[part]
+        return value
+
+
+def _space(sample: Any) -> spaces.Space:
+    if isinstance(sample, Mapping):
+        return spaces.Dict({key: _space(value) for key, value in sample.items()})
+    if sample.dtype == np.uint8:
+        return spaces.Box(0, 255, sample.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, sample.shape, np.float32)

@@ -1,0 +1,115 @@
+"""What the rest of flowrl needs from a flow-matching policy."""
+
+import contextlib
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import DynamicCache
+
+from flowrl.adapters.prefix import Prefix, Velocity
+from flowrl.checkpoints.checkpoint import Checkpoint
+from flowrl.hardware import to_device
+
+
+class Adapter(ABC):
+    """A subclass sets the attributes below and writes `encode` and `velocity`. Time runs from 1 (noise) to 0."""
+
+    trained_modules: tuple[str, ...]
+    """Submodules of lerobot's ``policy.model`` that RL changes. Everything else is frozen."""
+    steps: int
+    """K, the number of denoising steps."""
+    length: int
+    """How many positions of a chunk have to be computed to get the executed ones."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.policy = checkpoint.policy.requires_grad_(False).eval()
+        for name in self.trained_modules:
+            self.policy.model.get_submodule(name).float().requires_grad_(True)
+        self.config = self.policy.config
+        self.device = next(self.policy.parameters()).device
+        self.executed: int = self.config.n_action_steps
+        self.action_size: int = self.config.action_feature.shape[0]
+        self.padded_size: int = self.config.max_action_dim
+
+    @abstractmethod
+    def encode(self, batch: dict[str, Any]) -> Prefix:
+        """Run the frozen backbone on a preprocessed batch."""
+
+    @abstractmethod
+    def velocity(self, prefix: Prefix) -> Velocity:
+        """Bind the expert to a prefix. The result is valid until the weights change."""
+
+    @abstractmethod
+    def use_bf16_backbone(self) -> None: ...
+
+    def preprocess(self, observations: Mapping[str, np.ndarray], instructions: Sequence[str]) -> dict[str, Any]:
+        """From batched arrays under lerobot's keys, with (B, height, width, 3) uint8 images, to the model's input."""
+        batch: dict[str, Any] = {"task": list(instructions)}
+        for key in self.config.input_features.keys() & observations.keys():
+            tensor = to_device(torch.from_numpy(observations[key]), self.device)
+            batch[key] = tensor.permute(0, 3, 1, 2).contiguous() / 255 if tensor.dtype == torch.uint8 else tensor
+        batch = self.checkpoint.processors.pre(batch)
+        used = batch[OBS_LANGUAGE_ATTENTION_MASK].any(0)
+        return batch | {key: batch[key][:, used] for key in (OBS_LANGUAGE_TOKENS, OBS_LANGUAGE_ATTENTION_MASK)}
+
+    def postprocess(self, chunk: Tensor) -> np.ndarray:
+        """From the model's (B, N, A) output to env units. Relative actions refer to the last preprocessed batch."""
+        return self.checkpoint.processors.post(chunk).cpu().numpy()
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.policy.named_parameters() if weight.requires_grad}
+
+    def save(self, folder: Path, home: Path | None = None) -> None:
+        self.checkpoint.save(folder, self.trained(), home)
+
+    @torch.no_grad()
+    def set_trained(self, weights: Mapping[str, Tensor]) -> None:
+        for name, weight in self.trained().items():
+            weight.copy_(weights[name])
+
+    def copy_trained(self) -> dict[str, Tensor]:
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.trained().items()}
+
+    def twin(self) -> Self:
+        """An adapter with an expert of its own and the same backbone in memory."""
+        shared = {id(weight): weight for weight in self.policy.parameters() if not weight.requires_grad}
+        twin = copy.copy(self)
+        twin.policy = copy.deepcopy(self.policy, shared)
+        return twin
+
+    @contextlib.contextmanager
+    def as_stock_loads_it(self) -> Iterator[None]:
+        """Round the expert as stock lerobot will: to bf16, where the backbone's config says so."""
+        exact = self.copy_trained()
+        self.set_trained({name: weight.to(self.checkpoint.stock_dtypes[name]) for name, weight in exact.items()})
+        try:
+            yield
+        finally:
+            self.set_trained(exact)
+
+
+def prefix_from_cache(cache: Any, mask: Tensor, features: Tensor, state: Tensor) -> Prefix:
+    keys, values = (torch.stack([getattr(layer, name) for layer in cache.layers], 1) for name in ("keys", "values"))
+    return Prefix(keys, values, mask.bool(), features, state.float())
+
+
+def stock_velocity(denoise_step: Callable[..., Tensor], prefix: Prefix, chunk: int) -> Velocity:
+    """The velocity through a policy's own `denoise_step`, one step at a time and over the whole chunk."""
+    layers = list(zip(prefix.keys.float().unbind(1), prefix.values.float().unbind(1), strict=True))
+
+    def one(x: Tensor, t: Tensor) -> Tensor:
+        # Stock code appends to the cache it is given, which would link the autograd graphs of different steps.
+        whole = F.pad(x, (0, 0, 0, chunk - x.shape[1]))
+        v = denoise_step(prefix_pad_masks=prefix.mask, past_key_values=DynamicCache(layers), x_t=whole, timestep=t)
+        return v[:, : x.shape[1]]
+
+    return lambda x, t: torch.stack(list(map(one, x.unbind(1), t.expand(len(x), -1).unbind(1))), dim=1)

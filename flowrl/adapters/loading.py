@@ -1,0 +1,53 @@
+"""From settings to an adapter, chosen by the checkpoint's own type."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import torch
+
+from flowrl import hardware
+from flowrl.adapters.base import Adapter
+from flowrl.adapters.pi import Pi0Adapter, Pi05Adapter
+from flowrl.adapters.smolvla import SmolVLAAdapter
+from flowrl.checkpoints.checkpoint import Checkpoint, read_config
+from flowrl.checkpoints.locate import locate
+from flowrl.errors import require, require_choice, require_within
+
+ADAPTERS: dict[str, type[Adapter]] = {"smolvla": SmolVLAAdapter, "pi0": Pi0Adapter, "pi05": Pi05Adapter}
+
+
+@dataclass
+class PolicyConfig:
+    path: str | None = None  # a folder or a hub id; the starter if unset
+    revision: str | None = None
+    device: str = "auto"
+    backbone_dtype: str = "auto"
+    n_action_steps: int | None = None  # executed actions per chunk, if not the checkpoint's; it is saved
+    cameras: dict[str, str] = field(default_factory=dict)  # checkpoint camera: env camera
+    stats: str | None = None  # a dataset to take normalisation statistics from
+    allow_small_images: bool = False
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
+        require_within("policy", self, n_action_steps=(1, 10_000), threads=(1, 1024))
+
+
+def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:
+    device = hardware.choose_device(config.device)
+    folder = locate(config.path, config.revision)
+    saved = read_config(folder)
+    require(saved.type in ADAPTERS, f"{folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
+    executed = config.n_action_steps or saved.n_action_steps
+    require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")
+    checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats)
+    checkpoint.policy.config.n_action_steps = executed
+    # Small sigmas magnify rounding, so the expert's matmuls may not drop to TF32.
+    torch.set_float32_matmul_precision("highest")
+    adapter = ADAPTERS[saved.type](checkpoint)
+    stored_in_bf16 = any(tensor.dtype == torch.bfloat16 for tensor in checkpoint.stored.values())
+    if config.backbone_dtype == "bfloat16" or (
+        config.backbone_dtype == "auto" and stored_in_bf16 and hardware.has_fast_bf16(device)
+    ):
+        adapter.use_bf16_backbone()
+    return adapter

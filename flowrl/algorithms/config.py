@@ -1,0 +1,70 @@
+"""The settings that PPO and GRPO share, and what each of them has to supply."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from flowrl.algorithms.losses import RATIO_AXES
+from flowrl.errors import require_choice, require_within
+from flowrl.rollout.records import Episode
+
+SCHEDULES = {
+    "constant": lambda progress: 1.0,
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+}
+
+
+class Estimator(Protocol):
+    """Turns rewards into advantages. Every rank sees all episodes, so an estimator needs no communication."""
+
+    def __call__(
+        self, episodes: Sequence[Episode], rewards: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        """One advantage per decision, episode after episode, and metrics. Zero means that there is nothing to learn."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class AlgoConfig:
+    lr: float = 1e-4  # with a KL target, only where the step size starts
+    kl_target: float | None = 0.03  # per element and iteration; unset: the step size stays at lr
+    kl_limit: float = 0.15  # an update that gets this far is stopped and pulled back
+    schedule: str = "linear"
+    noise_lr: float = 1e-3
+    epochs: int = 2
+    minibatch: int = 128  # decisions per optimiser step, over all ranks
+    ratio: str = "element"
+    clip: float = 0.2
+    max_grad_norm: float = 1.0
+    anchor: float = 0.0  # weight of the KL to the starting policy
+    gamma: float = 0.97  # per decision
+    group_size: int = 1  # episodes that share a start
+
+    def __post_init__(self) -> None:
+        require_choice("algo.schedule", self.schedule, SCHEDULES)
+        require_choice("algo.ratio", self.ratio, RATIO_AXES)
+        require_within(
+            "algo",
+            self,
+            lr=(0, 1),
+            kl_target=(1e-9, self.kl_limit),
+            kl_limit=(1e-9, 1e6),
+            noise_lr=(0, 1),
+            epochs=(1, 1000),
+            minibatch=(1, 10_000_000),
+            clip=(1e-6, 1),
+            max_grad_norm=(1e-9, 1e9),
+            anchor=(0, 1e6),
+            gamma=(0, 1),
+            group_size=(1, 10_000),
+        )
+
+    def build(self) -> Estimator:
+        raise NotImplementedError

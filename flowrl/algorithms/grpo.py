@@ -1,0 +1,45 @@
+"""GRPO's advantages: each episode against the others from the same start, with no critic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowrl.algorithms.advantages import group_advantages
+from flowrl.algorithms.config import AlgoConfig
+from flowrl.errors import require_within
+from flowrl.rollout.records import Episode
+
+
+@dataclass
+class GRPOConfig(AlgoConfig):
+    group_size: int = 8
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("algo", self, group_size=(2, 10_000))
+
+    def build(self) -> "GroupEstimator":
+        return GroupEstimator(self.gamma)
+
+
+@dataclass(frozen=True)
+class GroupEstimator:
+    gamma: float
+
+    def __call__(
+        self, episodes: Sequence[Episode], rewards: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        returns = np.array([each @ self.gamma ** np.arange(len(each)) for each in rewards])
+        groups = np.array([episode.start.seed for episode in episodes])
+        advantages = group_advantages(returns, groups)
+        useful = len(set(groups[advantages != 0])) / len(set(groups))
+        return advantages.repeat([len(each) for each in rewards]), {"train/useful_groups": useful}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,68 @@
+"""From settings to built objects."""
+
+import contextlib
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.algorithms.learner import Learner
+from flowrl.checkpoints.cameras import is_placeholder
+from flowrl.checkpoints.checkpoint import read_config
+from flowrl.checkpoints.locate import locate
+from flowrl.config import TrainingConfig
+from flowrl.distributed import World
+from flowrl.env_config import EnvConfig, LeRobotConfig
+from flowrl.errors import require
+from flowrl.evaluation import EvalConfig
+from flowrl.noise import NoiseConfig
+from flowrl.policy import FlowRL
+from flowrl.preflight import check_fit
+from flowrl.rollout.collector import Collector
+from flowrl.rollout.pool import EnvPool
+
+
+@contextlib.contextmanager
+def open_envs(env: EnvConfig, policy: PolicyConfig) -> Iterator[EnvPool]:
+    if policy.threads:
+        torch.set_num_threads(policy.threads)
+    cameras = read_config(locate(policy.path, policy.revision)).image_features
+    env.follow([feature.shape[1:] for key, feature in cameras.items() if not is_placeholder(key)])
+    with env.open_pool() as pool:
+        yield pool
+
+
+def make_collector(policy: PolicyConfig, noise: NoiseConfig, pool: EnvPool, world: World | None = None) -> Collector:
+    """Load a policy for these envs, and refuse it if it does not fit them."""
+    adapter = load_adapter(policy, pool.spec.cameras)
+    check_fit(adapter, pool.spec, policy.allow_small_images)
+    return Collector(FlowRL(adapter, noise.build(adapter.steps, adapter.executed, adapter.action_size)), pool, world)
+
+
+def make_learner(config: TrainingConfig, collector: Collector) -> Learner:
+    require(
+        collector.pool.spec.has_potential or not config.reward.shaping,
+        "reward.shaping needs an env with a potential() method. Set reward.shaping=0.",
+    )
+    return Learner(collector.policy, config.algo, config.noise.train_steps, config.memory.micro_batch_gb, collector.world)
+
+
+def lerobot_eval_command(checkpoint: Path, env: EnvConfig, evaluation: EvalConfig) -> str:
+    """The stock command that evaluates `checkpoint` in this env, quoted for a POSIX shell."""
+    options = {"policy.path": str(checkpoint)} | {f"env.{key}": value for key, value in env.lerobot_options().items()}
+    options |= {"eval.n_episodes": evaluation.episodes, "eval.batch_size": min(evaluation.episodes, env.batch, 10)}
+    options |= {"seed": evaluation.first_seed}
+    flags = [f"--{key}={_as_draccus_reads(value)}" for key, value in options.items() if value is not None]
+    # lerobot's own simulators do not look for a GL backend.
+    backend = os.environ.get("MUJOCO_GL") if isinstance(env, LeRobotConfig) else None
+    return (f"MUJOCO_GL={shlex.quote(backend)} " if backend else "") + shlex.join(["lerobot-eval", *flags])
+
+
+def _as_draccus_reads(value: object) -> str:
+    """lerobot parses each value as YAML, so text with a colon or a quote in it has to be a quoted string."""
+    plain = isinstance(value, str) and (value.startswith("/") or value.replace("_", "").replace(".", "").isidentifier())
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Reading and writing plain lerobot checkpoints, strictly."""

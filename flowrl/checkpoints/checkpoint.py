@@ -1,0 +1,179 @@
+"""A lerobot policy with its processors: loaded exactly, and saved so that stock lerobot takes it with no flags."""
+
+import contextlib
+import copy
+import dataclasses
+import io
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from lerobot.configs import PreTrainedConfig
+from lerobot.policies.factory import get_policy_class
+from safetensors.torch import save_file
+from torch import Tensor
+
+from flowrl.checkpoints.cameras import is_placeholder, match_cameras
+from flowrl.checkpoints.locate import locate, read_json
+from flowrl.checkpoints.processors import Processors, dataset_stats, take_embedded_stats
+from flowrl.checkpoints.weights import WEIGHTS, install, merge_peft_adapter, read_weights
+from flowrl.errors import FlowRLError, require
+
+BACKBONE = "backbone"
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    policy: Any
+    processors: Processors
+    stored: dict[str, Tensor]
+    """The weights as they were in the file. Frozen ones are saved from here, whatever dtype they run in."""
+    stock_dtypes: dict[str, torch.dtype]
+    """What stock lerobot rounds each weight to when it loads it."""
+    backbone_files: dict[str, bytes]
+    """The config and tokenizer of a backbone that is a local folder. Stock lerobot reads them but never bundles them."""
+
+    @classmethod
+    def of(cls, policy: Any, pre: Any, post: Any) -> "Checkpoint":
+        """Wrap a policy that was built in memory."""
+        state = policy.state_dict()
+        dtypes = {name: tensor.dtype for name, tensor in state.items()}
+        return cls(policy, Processors(pre, post), state, dtypes, _backbone_files(policy.config))
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        device: torch.device,
+        cameras: Mapping[str, str] | None = None,
+        env_cameras: Collection[str] | None = None,
+        stats: str | None = None,
+    ) -> "Checkpoint":
+        """Load in fp32. See `match_cameras` for the cameras; `stats` names a dataset to take statistics from."""
+        config = read_config(folder)
+        base = _peft_base(folder)
+        weights = read_weights(base)
+        embedded = take_embedded_stats(weights, config)
+        policy = _build(config, folder)
+        dtypes = {name: tensor.dtype for name, tensor in policy.state_dict().items()}
+        weights = _lerobot_names(policy, weights)
+        install(policy, weights, base)
+        if base != folder:
+            policy = merge_peft_adapter(policy, folder)
+            merged = policy.state_dict()
+            weights = {name: old if merged[name].equal(old.float()) else merged[name] for name, old in weights.items()}
+
+        config.device = str(device)
+        processors = Processors.load(folder, config, embedded)
+        rename_map = processors.rename_map
+        names = match_cameras(list(config.image_features), env_cameras, cameras or {}, rename_map, processors.stats)
+        config.input_features = {
+            names.get(key, key): feature
+            for key, feature in config.input_features.items()
+            if key in names or key not in config.image_features or is_placeholder(key)
+        }
+        fresh = stats and {rename_map.get(key, key): value for key, value in dataset_stats(stats).items()}
+        processors.refit(config, names, fresh or None)
+        processors.check_stats(folder)
+        policy.config = policy.model.config = config
+        return cls(policy.to(device).eval(), processors, weights, dtypes, _backbone_files(config))
+
+    def save(self, folder: Path, trained: Mapping[str, Tensor], home: Path | None = None) -> None:
+        """Write to `folder`, with `trained` in place of the stored weights.
+
+        lerobot resolves a local backbone against the working directory, so the config has to name the place where
+        the checkpoint will be read: `home`, by default the folder's absolute path.
+        """
+        folder.mkdir(parents=True, exist_ok=True)
+        config = copy.deepcopy(self.policy.config)
+        if self.backbone_files:
+            (folder / BACKBONE).mkdir(exist_ok=True)
+            for name, content in self.backbone_files.items():
+                (folder / BACKBONE / name).write_bytes(content)
+            config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
+        config.save_pretrained(folder)
+        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
+        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+        self.processors.save(folder)
+
+
+def read_config(folder: Path) -> Any:
+    """The checkpoint's config, set up for the CPU, and without settings that this lerobot no longer has."""
+    file = folder / "config.json"
+    raw = read_json(file)
+    kind = raw.get("type")
+    require(kind in PreTrainedConfig.get_known_choices(), f"{file} is not a lerobot policy's: its type is {kind!r}.")
+    known = {field.name for field in dataclasses.fields(PreTrainedConfig.get_choice_class(kind))} | {"type"}
+    if unknown := sorted(raw.keys() - known):
+        log.warning("Ignoring settings in %s that this lerobot does not have: %s", file, ", ".join(unknown))
+    raw = {key: value for key, value in raw.items() if key in known} | {"device": "cpu", "use_peft": False}
+    if "vlm_model_name" in raw and (folder / BACKBONE / "config.json").is_file():
+        raw["vlm_model_name"] = str(folder / BACKBONE)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "config.json").write_text(json.dumps(raw))
+        try:
+            config = PreTrainedConfig.from_pretrained(scratch)
+        except Exception as error:
+            raise FlowRLError(f"{file} is not valid: {error.__cause__ or error}. Correct or restore it.") from error
+    config.pretrained_path = None
+    require(config.image_features and config.action_feature, f"{file} lists no camera or no action. Restore it.")
+    return config
+
+
+def _peft_base(folder: Path) -> Path:
+    """The folder with the full weights: another one, if this holds a PEFT adapter."""
+    file = folder / "adapter_config.json"
+    if not file.is_file():
+        return folder
+    adapter = read_json(file)
+    base = adapter.get("base_model_name_or_path")
+    require(base, f"{file} names no base model. Set its base_model_name_or_path.")
+    try:
+        return locate(base, adapter.get("revision"))
+    except FlowRLError as error:
+        raise FlowRLError(f"Cannot find the base_model_name_or_path of {file}: {error}") from error
+
+
+def _build(config: Any, folder: Path) -> Any:
+    """The bare architecture. Every weight comes from the checkpoint, so none is downloaded, initialised or compiled."""
+    from transformers.initialization import no_init_weights
+
+    bare = copy.copy(config)
+    for option in ("load_vlm_weights", "compile_model", "gradient_checkpointing"):
+        if hasattr(bare, option):
+            setattr(bare, option, False)
+    try:
+        with no_init_weights(), contextlib.redirect_stdout(io.StringIO()):
+            policy = get_policy_class(config.type)(bare)
+    except (OSError, ValueError) as error:
+        raise FlowRLError(
+            f"Cannot build the model that {folder / 'config.json'} describes: {error}\nIf its vlm_model_name is a "
+            f"folder that has moved, correct it, or copy that folder to {folder / BACKBONE}."
+        ) from error
+    for module in policy.modules():
+        if hasattr(module, "tie_weights"):  # skipped together with the initialisation
+            module.tie_weights()
+    return policy
+
+
+def _lerobot_names(policy: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Accept weights that were converted from openpi, or saved before transformers flattened its vision towers."""
+    if hasattr(policy, "_fix_pytorch_state_dict_keys"):
+        weights = policy._fix_pytorch_state_dict_keys(weights, policy.config)
+        weights = {f"model.{name.removeprefix('model.')}": tensor for name, tensor in weights.items()}
+    return {name.replace("vision_tower.vision_model.", "vision_tower."): tensor for name, tensor in weights.items()}
+
+
+def _backbone_files(config: Any) -> dict[str, bytes]:
+    name = getattr(config, "vlm_model_name", None)
+    if not name or not Path(name).is_dir():
+        return {}
+    texts = (file for file in Path(name).iterdir() if file.suffix in (".json", ".txt", ".jinja", ".model"))
+    return {file.name: file.read_bytes() for file in texts if not file.name.endswith(".index.json")}

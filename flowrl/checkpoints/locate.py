@@ -1,0 +1,60 @@
+"""From what a user names to the folder that holds a checkpoint."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from flowrl.errors import FlowRLError, require
+
+# A model folder, a lerobot-train step, a lerobot-train run, its checkpoints folder, a flowrl run.
+_LAYOUTS = (".", "pretrained_model", "checkpoints/last/pretrained_model", "last/pretrained_model", "last")
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>.+))?")
+
+
+def starter_folder() -> Path:
+    """The starter is inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "so101_pick_starter"
+    return installed if installed.is_dir() else package.parent / "checkpoints" / "so101_pick_starter"
+
+
+def locate(path: str | Path | None, revision: str | None = None) -> Path:
+    """`path` is a local folder, a hub id (``owner/name`` or ``owner/name@revision``), ``starter`` or None."""
+    if path is None or (path == "starter" and not Path(path).exists()):
+        return starter_folder()
+    folder = Path(path).expanduser()
+    if not folder.exists():
+        folder = download(str(path), revision)
+    require(folder.is_dir(), f"{folder} is a file. Name the checkpoint's folder, the one that holds config.json.")
+    for layout in _LAYOUTS:
+        if (folder / layout / "config.json").is_file():
+            return (folder / layout).resolve()
+    # A lerobot-train run that was copied without its `last` link.
+    steps = [step for step in folder.glob("checkpoints/*/pretrained_model") if step.parent.name.isdigit()]
+    require(steps, f"{folder} holds no config.json. Name a checkpoint, or a lerobot-train or flowrl run folder.")
+    return max(steps, key=lambda step: int(step.parent.name)).resolve()
+
+
+def download(name: str, revision: str | None = None, **options: Any) -> Path:
+    from huggingface_hub import snapshot_download
+
+    hub = _HUB_ID.fullmatch(name)
+    if hub is None or Path(name).parent.is_dir():
+        raise FlowRLError(f"{name} does not exist. Name an existing folder, or a hub id such as owner/name.")
+    try:
+        return Path(snapshot_download(hub["repo"], revision=hub["revision"] or revision, **options))
+    except Exception as error:
+        raise FlowRLError(
+            f"{name} is not a local folder, and the hub did not serve it ({type(error).__name__}). "
+            "Check the name and the revision, and run `hf auth login` if it is private."
+        ) from error
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise FlowRLError(f"Cannot read {file}: {error}. Restore it, or copy its folder again.") from error
+    require(isinstance(content, dict), f"{file} does not hold a JSON object. Restore it, or copy its folder again.")
+    return content

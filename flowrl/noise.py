@@ -1,0 +1,154 @@
+"""Noise schemes: each turns some of the flow's Euler steps into Gaussians. They know nothing of the model.
+
+A step's noise lives in an orthonormal basis over the executed positions. An *element* is one (step, mode, joint):
+the unit that has a log-probability and a clipped ratio. With independent noise, the modes are the positions.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from flowrl.errors import require, require_within
+
+SIGMA_RANGE = 4.0  # a learned sigma stays within this factor of where it started
+
+
+def flow_times(steps: int) -> Tensor:
+    return torch.tensor([1 - step / steps for step in range(steps)])
+
+
+class Noise(nn.Module):
+    """Gaussian noise around the Euler step.
+
+    Args:
+        steps: K, the number of denoising steps.
+        sigmas: For each noisy step, the starting rms of its noise per action, in normalised units.
+        basis: (M, N) orthonormal rows.
+        joints: A.
+        learn: Whether the update may change sigma, per step and joint.
+    """
+
+    initial: Tensor
+    basis: Tensor
+    times: Tensor
+    scale: Tensor
+
+    def __init__(self, steps: int, sigmas: dict[int, float], basis: Tensor, joints: int, learn: bool) -> None:
+        super().__init__()
+        self.noisy_steps = sorted(sigmas)
+        self.modes, self.positions = basis.shape
+        self.joints = joints
+        self.per_position = basis.equal(torch.eye(self.positions))
+        self._dt = 1 / steps
+        self.register_buffer("initial", torch.tensor([sigmas[step] for step in self.noisy_steps])[:, None])
+        self.register_buffer("basis", basis)
+        self.register_buffer("times", flow_times(steps)[self.noisy_steps])
+        self.register_buffer("scale", torch.tensor(1.0))  # set by calibration and the schedule
+        self.raw = nn.Parameter(torch.zeros(len(sigmas), joints), requires_grad=learn)
+
+    def sigma(self) -> Tensor:
+        """(noisy steps, A). The bounds are smooth, because a clamp would cut off the gradient."""
+        return self.scale * self.initial * SIGMA_RANGE ** torch.tanh(self.raw)
+
+    def forward(self, x: Tensor, v: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        """For x and v (B, S, N, A) at noisy steps `index` (B, S): the next x's mean, and each mode's std (B, S, 1, A)."""
+        return x - self._dt * v, self.sigma()[index][:, :, None] * math.sqrt(self.positions / self.modes)
+
+    def to_modes(self, x: Tensor) -> Tensor:
+        return x if self.per_position else self.basis @ x
+
+    def from_modes(self, modes: Tensor) -> Tensor:
+        return modes if self.per_position else self.basis.T @ modes
+
+    def counted_modes(self, executed: Tensor) -> Tensor:
+        """(B, M): which modes reached the env, given how many of each chunk's actions were executed."""
+        first_position = torch.arange(self.modes, device=executed.device) * self.per_position
+        return first_position < executed[:, None]
+
+
+class FlowSDE(Noise):
+    """Adds the drift that keeps the flow's marginals as they are without noise."""
+
+    def forward(self, x: Tensor, v: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        mean, std = super().forward(x, v, index)
+        t = self.times[index][..., None, None]
+        return mean - std**2 / (2 * t) * (x + (1 - t) * v), std
+
+
+def cosine_basis(modes: int, positions: int) -> Tensor:
+    """The lowest rows of the orthonormal DCT-II: a constant offset, a tilt, a bend, and so on."""
+    basis = torch.cos(math.pi * torch.arange(modes)[:, None] * (torch.arange(positions) + 0.5) / positions)
+    return basis / basis.norm(dim=1, keepdim=True)
+
+
+@dataclass
+class NoiseConfig:
+    learn: bool = True
+    train_steps: int | None = None  # replay this many of the noisy steps, drawn per decision and epoch; unset: all
+    final_scale: float = 1.0  # all sigmas are scaled from 1 to this over the run
+    calibrate: bool = False
+    calibration_episodes: int = 96  # for each of five rounds
+
+    def __post_init__(self) -> None:
+        require_within("noise", self, train_steps=(1, 1000), final_scale=(0.01, 10), calibration_episodes=(1, 100_000))
+
+    def build(self, steps: int, positions: int, joints: int) -> Noise:
+        raise NotImplementedError
+
+
+@dataclass
+class ReinFlowConfig(NoiseConfig):
+    """Independent noise on every action at every step, falling geometrically from the first step to the last."""
+
+    first: float = 0.1
+    last: float = 0.002
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("noise", self, first=(1e-5, 10), last=(1e-5, 10))
+
+    def build(self, steps: int, positions: int, joints: int) -> Noise:
+        sigmas = {step: self.first * (self.last / self.first) ** (step / max(steps - 1, 1)) for step in range(steps)}
+        return Noise(steps, sigmas, torch.eye(positions), joints, self.learn)
+
+
+@dataclass
+class SmoothConfig(NoiseConfig):
+    """Noise on the slowest shapes of the chunk only: the errors that make a grasp miss, and that servos pass on."""
+
+    sigma: float = 0.07
+    modes: int = 1
+    steps: list[int] = field(default_factory=lambda: [-1])  # negative ones count from the end
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("noise", self, sigma=(1e-5, 10), modes=(1, 10_000))
+
+    def build(self, steps: int, positions: int, joints: int) -> Noise:
+        require(
+            self.steps and all(-steps <= step < steps for step in self.steps),
+            f"noise.steps={self.steps} does not fit this policy. List steps from {-steps} to {steps - 1}.",
+        )
+        basis = cosine_basis(min(self.modes, positions), positions)
+        return Noise(steps, {step % steps: self.sigma for step in self.steps}, basis, joints, self.learn)
+
+
+@dataclass
+class SDEConfig(NoiseConfig):
+    """Flow-SDE, from the piRL paper: g = level * sqrt(t / (1 - t)), and a step's std is g * sqrt(dt)."""
+
+    level: float = 0.5
+    learn: bool = False
+    train_steps: int | None = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("noise", self, level=(1e-5, 10))
+
+    def build(self, steps: int, positions: int, joints: int) -> Noise:
+        dt = 1 / steps
+        times = enumerate(flow_times(steps).tolist())
+        sigmas = {step: self.level * math.sqrt(t / max(1 - t, dt) * dt) for step, t in times}
+        return FlowSDE(steps, sigmas, torch.eye(positions), joints, self.learn)

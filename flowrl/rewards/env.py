@@ -1,0 +1,31 @@
+"""The simulator's own reward."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowrl.errors import require_within
+from flowrl.rollout.records import Episode
+
+
+def potential_differences(potentials: Sequence[float], gamma: float) -> np.ndarray:
+    """Shaping that leaves the best policy unchanged: the potential after the last decision is zero."""
+    return gamma * np.append(potentials[1:], 0) - np.asarray(potentials)
+
+
+@dataclass
+class EnvReward:
+    dense: bool = False  # the sum of the env's rewards over a chunk, instead of 1 on success
+    shaping: float = 0.0  # weight of the env's `potential()`
+
+    def __post_init__(self) -> None:
+        require_within("reward", self, shaping=(0, 1000))
+
+    def __call__(self, episodes: Sequence[Episode], gamma: float) -> list[np.ndarray]:
+        return [self._own(each) + self.shaping * potential_differences(each.potentials, gamma) for each in episodes]
+
+    def _own(self, episode: Episode) -> np.ndarray:
+        if self.dense:
+            return np.array(episode.env_rewards)
+        return np.append(np.zeros(len(episode.executed) - 1), episode.success)

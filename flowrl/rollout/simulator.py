@@ -1,0 +1,203 @@
+"""One env, driven a chunk at a time. This runs in the workers, so it must not import torch."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from flowrl import seeds
+from flowrl.errors import FlowRLError, require
+
+EnvFactory = Callable[[], gymnasium.Env]
+STATE = "observation.state"
+FILM_FPS = 10
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    cameras: dict[str, tuple[int, ...]]  # lerobot key: (height, width, 3)
+    first_state: np.ndarray
+    action_low: np.ndarray
+    action_high: np.ndarray
+    max_steps: int
+    fps: float
+    instruction: str
+    privileged_size: int
+    has_potential: bool
+    renderer: str | None  # the GL driver, where the env says
+    render_seconds: float | None  # per camera image, where drawing can be told from stepping
+
+
+@dataclass(frozen=True)
+class Reset:
+    seed: int
+    film: bool = False
+
+
+Command = Reset | np.ndarray  # or a chunk of actions, (N, A)
+
+
+@dataclass
+class Report:
+    """What came of a command. The camera images are in the slot's shared buffers."""
+
+    steps: int = 0
+    reward: float = 0.0
+    done: bool = False
+    success: bool = False
+    fault: str | None = None  # the episode is unusable, for this reason
+    state: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    privileged: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    potential: float = 0.0
+    instruction: str = ""
+    task: str = ""
+    film: list[np.ndarray] = field(default_factory=list)
+    physics_seconds: float = 0.0
+    render_seconds: float = 0.0
+
+
+class Simulator:
+    """Takes an env that observes like lerobot's: ``pixels``, ``agent_pos``, ``info["is_success"]``.
+
+    It uses these too where the env has them: ``task_description``, ``task``, ``privileged_state()``, ``potential()``,
+    and ``render_on_step`` with ``observe()``, which let it draw only when the policy looks.
+    """
+
+    def __init__(self, make_env: EnvFactory) -> None:
+        self._env = make_env()
+        self._inner: Any = self._env.unwrapped
+        # `observe` would bypass a wrapper that changes observations.
+        self._lazy = hasattr(self._inner, "render_on_step") and not any(
+            isinstance(layer, gymnasium.ObservationWrapper) for layer in _layers(self._env)
+        )
+        if self._lazy:
+            self._inner.render_on_step = False
+        self._fps = self._env.metadata.get("render_fps") or 30
+        self._step, self._max_steps, self._filming, self._done = 0, 0, False, False
+
+    def describe(self) -> EnvSpec:
+        space = self._env.action_space
+        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+            raise FlowRLError(f"The env's action space is {space}. A flow policy needs a 1-D Box: wrap the env in one.")
+        observation = self._reset(Reset(seeds.VALIDATION.start))
+        require(
+            isinstance(observation, Mapping) and {"pixels", "agent_pos"} <= observation.keys(),
+            "The env's observation lacks `pixels` or `agent_pos`. Use env=gym with env.cameras and env.state.",
+        )
+        images, state = _images(observation), np.array(observation["agent_pos"], np.float32)
+        for key, image in images.items():
+            good = image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 3
+            require(good, f"{key} is {image.dtype} {image.shape}. Make the env give uint8 (height, width, 3) images.")
+        began = time.perf_counter()
+        render_seconds = None
+        if self._lazy:
+            for _ in range(3):
+                self._inner.observe()
+            render_seconds = (time.perf_counter() - began) / (3 * len(images))
+        info = self._env.step(np.clip(np.zeros_like(space.low), space.low, space.high))[-1]
+        require(
+            _success(info) is not None,
+            f"The env reports no success: its info has only {sorted(info)}. Make it set info['is_success'], or name "
+            "the key with env.success.",
+        )
+        renderer = self._attribute("renderer")
+        return EnvSpec(
+            cameras={key: image.shape for key, image in images.items()},
+            first_state=state,
+            action_low=space.low,
+            action_high=space.high,
+            max_steps=int(self._max_steps),
+            fps=self._fps,
+            instruction=self._attribute("task_description") or "",
+            privileged_size=len(self._attribute("privileged_state", tuple)()),
+            has_potential=self._attribute("potential") is not None,
+            renderer=renderer.describe() if hasattr(renderer, "describe") else None,
+            render_seconds=render_seconds,
+        )
+
+    def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
+        """Carry out a command and, unless the episode is over, write what the cameras see into `buffers`."""
+        report, began = Report(), time.perf_counter()
+        try:
+            if isinstance(command, Reset):
+                observation = self._reset(command)
+                self._film(report, observation)
+            else:
+                observation = self._play(command, report)
+                report.physics_seconds = time.perf_counter() - began
+                if self._lazy and not self._done:
+                    observation = self._inner.observe()
+            if not self._done:
+                self._observe(observation, report, buffers)
+            if not np.isfinite([report.reward, report.potential, *report.state, *report.privileged]).all():
+                raise FloatingPointError("The env gave a NaN or infinite observation or reward.")
+        except Exception as error:
+            if not isinstance(error, FloatingPointError) and type(error).__name__ != "PhysicsError":  # dm_control's
+                raise
+            report.fault, self._done = str(error), True
+        report.done = self._done
+        report.task = str(self._attribute("task", ""))
+        report.render_seconds = time.perf_counter() - began - report.physics_seconds
+        return report
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset(self, command: Reset) -> Any:
+        self._step, self._filming, self._done = 0, command.film, False
+        observation, _ = self._env.reset(seed=command.seed)
+        self._max_steps = self._attribute("_max_episode_steps")
+        require(self._max_steps, "The env has no time limit. Set env.max_steps.")
+        return observation
+
+    def _play(self, actions: np.ndarray, report: Report) -> Any:
+        if not np.isfinite(actions).all():
+            raise FloatingPointError("The policy gave a NaN or infinite action.")
+        observation = None
+        for action in actions:
+            if self._done:
+                break
+            observation, reward, terminated, truncated, info = self._env.step(action)
+            self._step += 1
+            report.steps += 1
+            report.reward += float(reward)
+            report.success = bool(_success(info))
+            self._done = bool(report.success or terminated or truncated or self._step >= self._max_steps)
+            self._film(report, observation)
+        return observation
+
+    def _observe(self, observation: Any, report: Report, buffers: Mapping[str, np.ndarray]) -> None:
+        for key, image in _images(observation).items():
+            buffers[key][:] = image
+        report.state = np.array(observation["agent_pos"], np.float32)
+        report.privileged = np.array(self._attribute("privileged_state", tuple)(), np.float32)
+        report.potential = self._attribute("potential", float)()
+        report.instruction = self._attribute("task_description", "")
+
+    def _film(self, report: Report, observation: Any) -> None:
+        if self._filming and (self._step % max(1, round(self._fps / FILM_FPS)) == 0 or self._done):
+            frame: Any = self._env.render() if self._lazy else next(iter(_images(observation).values()))
+            report.film.append(np.array(frame))
+
+    def _attribute(self, name: str, default: Any = None) -> Any:
+        return self._env.get_wrapper_attr(name) if self._env.has_wrapper_attr(name) else default
+
+
+def _layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def _images(observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    pixels = observation["pixels"]
+    if isinstance(pixels, Mapping):
+        return {f"observation.images.{name}": image for name, image in pixels.items()}
+    return {"observation.image": pixels}
+
+
+def _success(info: Mapping[str, Any]) -> Any:
+    return info.get("is_success", info.get("success"))

@@ -1,0 +1,167 @@
+"""A run's folder. Whenever the process dies, `last` and `best` are whole checkpoints.
+
+Each checkpoint is written under a temporary name in `steps/`, synced and renamed; `last` and `best` are links that are
+then switched in one step, as in lerobot's own runs.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import pickle
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from flowrl.adapters.base import Adapter
+from flowrl.errors import FlowRLError, require, require_within
+
+RL_STATE = "rl_state.pt"
+FORMAT_VERSION = 1
+_LOCK = ".flowrl.lock"
+
+
+@dataclass
+class RunConfig:
+    dir: str | None = None  # unset: a new folder in checkpoints/
+    save_every: int = 1  # iterations
+    keep: int = 2  # the newest checkpoints to keep, besides the best
+    resume: bool = False
+
+    def __post_init__(self) -> None:
+        require_within("run", self, save_every=(1, 1_000_000), keep=(1, 1_000_000))
+        require(self.dir or not self.resume, "run.resume=true needs run.dir, the folder of the run to resume.")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path, keep: int = 2) -> None:
+        self.path, self._keep = Path(path).expanduser().resolve(), keep
+        self.last, self.best, self._steps = self.path / "last", self.path / "best", self.path / "steps"
+
+    @contextlib.contextmanager
+    def claim(self, resume: bool = False) -> Iterator[None]:
+        """Hold the folder for one run. The kernel releases the lock however the process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            names = set(os.listdir(self.path))
+            require(
+                not names or _LOCK in names,
+                f"{self.path} is not empty, and it is not a flowrl run. Choose another run.dir.",
+            )
+            lock = (self.path / _LOCK).open("a")
+        except OSError as error:
+            raise FlowRLError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise FlowRLError(f"Another run is using {self.path}. Stop it, or choose another run.dir.") from None
+            require(
+                resume or os.listdir(self.path) == [_LOCK],
+                f"{self.path} already holds a run. Add run.resume=true to continue it, or choose another run.dir.",
+            )
+            yield
+
+    def load_state(self) -> dict[str, Any] | None:
+        """The training state of `last`, or None if nothing has been saved yet."""
+        if not os.path.lexists(self.last):
+            require(
+                not any(name.isdigit() and int(name) for name in self._step_names()),
+                f"{self.last} is missing. Link it to the newest folder in {self._steps}, then resume again.",
+            )
+            return None
+        file = self.last / RL_STATE
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+            version = state["format_version"]
+        except (OSError, RuntimeError, pickle.UnpicklingError, EOFError, LookupError, TypeError) as error:
+            raise FlowRLError(
+                f"{file} is missing, damaged or not flowrl's ({type(error).__name__}). Link `last` to an earlier "
+                f"folder in {self._steps}, or start a new run with policy.path={self.last}."
+            ) from error
+        require(
+            version == FORMAT_VERSION,
+            f"{file} has format version {version}, and this flowrl reads {FORMAT_VERSION}. Upgrade flowrl.",
+        )
+        return state
+
+    def save(self, iteration: int, adapter: Adapter, state: dict[str, Any], best: int) -> None:
+        """Write a checkpoint, make it `last`, and point `best` at that of iteration `best`."""
+        partial, step = self._steps / "partial", self._steps / f"{iteration:06d}"
+        try:
+            for stale in (partial, step):  # left by a run that was killed before it switched `last`
+                shutil.rmtree(stale, ignore_errors=True)
+            adapter.save(partial, home=self.last)
+            torch.save({"format_version": FORMAT_VERSION} | state, partial / RL_STATE)
+            for path in (*partial.rglob("*"), partial):
+                _sync(path)
+            partial.rename(step)
+            _sync(self._steps)
+            self._link(self.last, iteration)
+        except Exception as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            # torch, safetensors and tokenizers each report a full disk in their own way.
+            if not isinstance(error, OSError | RuntimeError | SafetensorError) and "os error" not in str(error):
+                raise
+            raise FlowRLError(
+                f"Cannot save in {self.path}: {error}\nThe previous checkpoint is untouched. Free some disk space, "
+                "then add run.resume=true."
+            ) from error
+        self.settle(iteration, best)
+
+    def settle(self, iteration: int, best: int) -> None:
+        """Finish a save: link `best`, and prune. Doing it again is harmless, so a resumed run does."""
+        self._link(self.best, best)
+        older = sorted(int(name) for name in self._step_names() if name.isdigit() and int(name) <= iteration)
+        for number in set(older[: -self._keep]) - {best}:
+            shutil.rmtree(self._steps / f"{number:06d}", ignore_errors=True)
+
+    def write(self, name: str, content: str | dict[str, Any]) -> None:
+        write_atomically(self.path / name, content)
+
+    def _step_names(self) -> list[str]:
+        return os.listdir(self._steps) if self._steps.is_dir() else []
+
+    def _link(self, link: Path, iteration: int) -> None:
+        fresh = self.path / ".link"
+        fresh.unlink(missing_ok=True)
+        fresh.symlink_to(f"steps/{iteration:06d}")
+        if link.is_dir() and not link.is_symlink():  # the run was copied by a tool that follows links
+            shutil.rmtree(link)
+        fresh.replace(link)
+        _sync(self.path)
+
+
+def write_atomically(file: Path, content: str | dict[str, Any]) -> None:
+    """Write text, or a dict as JSON."""
+    text = content if isinstance(content, str) else json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    partial = file.with_name(f".{file.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    _sync(partial)
+    partial.replace(file)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def fresh_folder(path: str | None, parent: str, name: str) -> Path:
+    """Make `path`, which may not hold anything yet, or else a new folder in `parent`."""
+    if path is None:
+        os.makedirs(parent, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=time.strftime(f"{name}_%Y-%m-%d_%H-%M-%S_"), dir=parent))
+    folder = Path(path).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    require(not any(folder.iterdir()), f"{folder} is not empty. Choose another dir.")
+    return folder
