@@ -43,7 +43,9 @@ class MappedEnv(gymnasium.Env):
                 importlib.import_module(gym_id.split("/")[0])
         self._cameras, self._state, self._success, self._instruction = dict(cameras or {}), state, success, instruction
         drawn: dict[str, Any] = {"render_mode": "rgb_array"} if RENDER in self._cameras.values() else {}
-        self._env = gymnasium.make(gym_id, max_episode_steps=max_steps, disable_env_checker=True, **drawn | dict(kwargs or {}))
+        self._env = gymnasium.make(
+            gym_id, max_episode_steps=max_steps, disable_env_checker=True, **drawn | dict(kwargs or {})
+        )
         self._max_episode_steps = self._inner("_max_episode_steps")
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.metadata.get("render_fps", 30)}
         self.render_mode, self.render_on_step = "rgb_array", True

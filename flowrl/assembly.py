@@ -48,7 +48,9 @@ def make_learner(config: TrainingConfig, collector: Collector) -> Learner:
         collector.pool.spec.has_potential or not config.reward.shaping,
         "reward.shaping needs an env with a potential() method. Set reward.shaping=0.",
     )
-    return Learner(collector.policy, config.algo, config.noise.train_steps, config.memory.micro_batch_gb, collector.world)
+    return Learner(
+        collector.policy, config.algo, config.noise.train_steps, config.memory.micro_batch_gb, collector.world
+    )
 
 
 def lerobot_eval_command(checkpoint: Path, env: EnvConfig, evaluation: EvalConfig) -> str:

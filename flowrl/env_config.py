@@ -96,7 +96,9 @@ class SO101Config(EnvConfig):
 
     def factory(self) -> EnvFactory:
         name = f"flowrl/{SO101_TASKS[self.task]}-v0"
-        return functools.partial(gymnasium.make, name, disable_env_checker=True, image_size=self._size, **self._changes())
+        return functools.partial(
+            gymnasium.make, name, disable_env_checker=True, image_size=self._size, **self._changes()
+        )
 
     def lerobot_options(self) -> dict[str, Any]:
         height, width = self._size

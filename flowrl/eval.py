@@ -55,7 +55,9 @@ def _write(folder: Path, report: dict[str, Any], results: dict[str, Evaluation])
         for task, rate in result["tasks"].items():
             print(f"  {task}: {describe(rate)}")
     if paired := report.get("paired"):
-        print("Paired: {gained} starts gained and {lost} lost, p = {p_value:.2g} (McNemar's exact test)".format(**paired))
+        print(
+            "Paired: {gained} starts gained and {lost} lost, p = {p_value:.2g} (McNemar's exact test)".format(**paired)
+        )
     print(f"Figures and videos: {folder}")
 
 

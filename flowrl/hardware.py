@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import resource
 import sys
@@ -34,6 +35,7 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+@functools.cache
 def has_fast_bf16(device: torch.device) -> bool:
     """Without bf16 instructions, bf16 is several times slower than fp32."""
     if device.type == "cuda":

@@ -5,7 +5,8 @@ the unit that has a log-probability and a clipped ratio. With independent noise,
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class Noise(nn.Module):
         return self.scale * self.initial * SIGMA_RANGE ** torch.tanh(self.raw)
 
     def forward(self, x: Tensor, v: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-        """For x and v (B, S, N, A) at noisy steps `index` (B, S): the next x's mean, and each mode's std (B, S, 1, A)."""
+        """From x and v (B, S, N, A) at steps `index` (B, S): the next x's mean, and the modes' std (B, S, 1, A)."""
         return x - self._dt * v, self.sigma()[index][:, :, None] * math.sqrt(self.positions / self.modes)
 
     def to_modes(self, x: Tensor) -> Tensor:
@@ -83,6 +84,10 @@ def cosine_basis(modes: int, positions: int) -> Tensor:
     return basis / basis.norm(dim=1, keepdim=True)
 
 
+def _geometric(steps: Sequence[int], first: float, last: float) -> dict[int, float]:
+    return {step: last * (first / last) ** (n / max(len(steps) - 1, 1)) for n, step in enumerate(reversed(steps))}
+
+
 @dataclass
 class NoiseConfig:
     learn: bool = True
@@ -110,29 +115,38 @@ class ReinFlowConfig(NoiseConfig):
         require_within("noise", self, first=(1e-5, 10), last=(1e-5, 10))
 
     def build(self, steps: int, positions: int, joints: int) -> Noise:
-        sigmas = {step: self.first * (self.last / self.first) ** (step / max(steps - 1, 1)) for step in range(steps)}
-        return Noise(steps, sigmas, torch.eye(positions), joints, self.learn)
+        return Noise(steps, _geometric(range(steps), self.first, self.last), torch.eye(positions), joints, self.learn)
 
 
 @dataclass
 class SmoothConfig(NoiseConfig):
     """Noise on the slowest shapes of the chunk only: the errors that make a grasp miss, and that servos pass on."""
 
-    sigma: float = 0.07
-    modes: int = 1
-    steps: list[int] = field(default_factory=lambda: [-1])  # negative ones count from the end
+    first: float = 0.2  # at the first noisy step, falling geometrically
+    last: float = 0.04  # to this at the last
+    modes: int = 2
+    steps: list[int] | None = None  # the noisy ones, where negative ones count from the end; unset: all
+    train_steps: int | None = 2
+    final_scale: float = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_within("noise", self, sigma=(1e-5, 10), modes=(1, 10_000))
+        require_within("noise", self, first=(1e-5, 10), last=(1e-5, 10), modes=(1, 10_000))
 
     def build(self, steps: int, positions: int, joints: int) -> Noise:
+        chosen = range(steps) if self.steps is None else self.steps
         require(
-            self.steps and all(-steps <= step < steps for step in self.steps),
+            chosen and all(-steps <= step < steps for step in chosen),
             f"noise.steps={self.steps} does not fit this policy. List steps from {-steps} to {steps - 1}.",
         )
         basis = cosine_basis(min(self.modes, positions), positions)
-        return Noise(steps, {step % steps: self.sigma for step in self.steps}, basis, joints, self.learn)
+        return Noise(
+            steps,
+            _geometric(sorted({step % steps for step in chosen}), self.first, self.last),
+            basis,
+            joints,
+            self.learn,
+        )
 
 
 @dataclass

@@ -71,7 +71,7 @@ class FlowRL:
         return self._real(x)[:, 0], chain
 
     def transition(self, prefix: Prefix, chain: Chain) -> tuple[Tensor, Normal]:
-        """Replay a chain's steps under the present weights: their means (B, S, N, A), and the Gaussian of their modes."""
+        """Replay a chain's steps under the present weights: their means (B, S, N, A), and their modes' Gaussian."""
         v = self.adapter.velocity(prefix)(chain.x, self.noise.times[chain.index])
         mean, std = self.noise(self._real(chain.x), self._real(v), chain.index)
         return mean, Normal(self.noise.to_modes(mean), std, validate_args=False)

@@ -37,7 +37,9 @@ def check_fit(adapter: Adapter, spec: EnvSpec, allow_small_images: bool = False)
 
 def _check_image_size(adapter: Adapter, key: str, height: int, width: int, allow_small: bool) -> None:
     declared = tuple(adapter.config.image_features[key].shape[1:])
-    resized = getattr(adapter.config, "resize_imgs_with_padding", None) or getattr(adapter.config, "image_resolution", ())
+    resized = getattr(adapter.config, "resize_imgs_with_padding", None) or getattr(
+        adapter.config, "image_resolution", ()
+    )
     sides = f"{key} is {declared[0]} x {declared[1]} in the checkpoint and {height} x {width} in the env."
     require(resized or declared == (height, width), f"{sides} This model does not resize: render at its size.")
     require(
@@ -79,7 +81,7 @@ def software_rendering_warning(renderer: str | None, has_gpu: bool) -> str | Non
 def low_success_warning(success: float) -> str | None:
     if success < 0.1:
         return (
-            f"The policy succeeds in {success:.0%} of episodes, which is too rare to learn from. Check the instruction, "
+            f"The policy succeeds in {success:.0%} of episodes, too rare to learn from. Check the instruction, "
             "the units and the cameras, or fine-tune it on demonstrations from this env first."
         )
     return None

@@ -45,14 +45,20 @@ def train(config: TrainingConfig) -> dict[str, Any] | None:
         pool = stack.enter_context(assembly.open_envs(config.env, config.policy))
         collector = assembly.make_collector(config.policy, config.noise, pool, world)
         learner = assembly.make_learner(config, collector)
-        trainer = Trainer(collector, learner, folder, config, config.reward, _identity(config, collector.policy.adapter))
-        world.on_main(lambda: folder.write("config.yaml", yaml.safe_dump(asdict(config), allow_unicode=True, sort_keys=False)))
+        trainer = Trainer(
+            collector, learner, folder, config, config.reward, _identity(config, collector.policy.adapter)
+        )
+        world.on_main(
+            lambda: folder.write("config.yaml", yaml.safe_dump(asdict(config), allow_unicode=True, sort_keys=False))
+        )
         log.info("Watch this run with: %s", shlex.join(["tensorboard", "--logdir", str(folder.path)]))
         try:
             summary = trainer.run(stop)
         except Interrupted:
             resume = shlex.join([f"run.dir={folder.path}", "run.resume=true"])
-            log.info("Stopped after iteration %d. To go on, repeat the command with: %s", trainer.progress.iteration, resume)
+            log.info(
+                "Stopped after iteration %d. To go on, repeat the command with: %s", trainer.progress.iteration, resume
+            )
             return None
     if world.is_main:
         print(f"Before: {describe(summary['baseline'])}\nAfter:  {describe(summary['final'])}")
@@ -82,7 +88,9 @@ def _stop_on_signals() -> Iterator[Callable[[], bool]]:
 def _new_folder(restarted: bool) -> Path:
     """Named by the time. Under torchrun that is the launcher's start, so that a restarted job finds its folder."""
     launched = "TORCHELASTIC_RUN_ID" in os.environ
-    stamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(psutil.Process(os.getppid()).create_time() if launched else None))
+    stamp = time.strftime(
+        "%Y-%m-%d_%H-%M-%S", time.localtime(psutil.Process(os.getppid()).create_time() if launched else None)
+    )
     path = Path("checkpoints", f"{stamp}_{os.getppid() if launched else os.getpid()}")
     while path.exists() and not restarted:
         path = path.with_name(f"{path.name}+")
@@ -91,7 +99,11 @@ def _new_folder(restarted: bool) -> Path:
 
 def _identity(config: TrainingConfig, adapter: Adapter) -> dict[str, Any]:
     digest = hashlib.sha256()
-    stats = {f"{key}.{name}": value for key, each in adapter.checkpoint.processors.stats.items() for name, value in each.items()}
+    stats = {
+        f"{key}.{name}": value
+        for key, each in adapter.checkpoint.processors.stats.items()
+        for name, value in each.items()
+    }
     for _, tensor in sorted((adapter.checkpoint.stored | stats).items()):
         digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
     identity: dict[str, Any] = {"the starting policy's fingerprint": digest.hexdigest()[:16], "seed": config.seed}

@@ -30,7 +30,7 @@ Reward = Callable[[Sequence[Episode], float], list[np.ndarray]]
 
 @dataclass
 class TrainConfig:
-    iterations: int = 30
+    iterations: int = 24
     episodes: int = 192  # per iteration, over all ranks
     max_faulty_iterations: int = 3  # in a row; one is faulty if it loses most of its episodes or optimiser steps
 
@@ -114,7 +114,9 @@ class Trainer:
         settings, progress, config = self._settings, self.progress, self._learner.config
         done = progress.iteration / max(settings.train.iterations, 1)
         self._policy.noise.scale.fill_(progress.noise_scale * settings.noise.final_scale**done)
-        env_seeds = seeds.training_starts(settings.seed, progress.iteration, settings.train.episodes // config.group_size)
+        env_seeds = seeds.training_starts(
+            settings.seed, progress.iteration, settings.train.episodes // config.group_size
+        )
         starts = [Start(seed, member) for seed in env_seeds for member in range(config.group_size)]
 
         began = time.perf_counter()
@@ -130,7 +132,11 @@ class Trainer:
         progress.iteration += 1
         progress.episodes += len(starts)
         self._count_faults(rollout, metrics)
-        seconds = rollout.seconds | {"collect": collected - began, "update": ended - collected, "iteration": ended - began}
+        seconds = rollout.seconds | {
+            "collect": collected - began,
+            "update": ended - collected,
+            "iteration": ended - began,
+        }
         sigmas = zip(self._policy.noise.noisy_steps, self._policy.noise.sigma().mean(1).tolist(), strict=True)
         return (
             metrics
@@ -166,16 +172,22 @@ class Trainer:
         if not settings.eval.validation_episodes:
             progress.best_iteration = -1
         elif due:
-            held_out = evaluate(self._collector, seeds.VALIDATION[: settings.eval.validation_episodes], settings.eval.videos)
+            held_out = evaluate(
+                self._collector, seeds.VALIDATION[: settings.eval.validation_episodes], settings.eval.videos
+            )
             result, success, films = held_out.summary(), float(held_out.outcomes.mean()), held_out.films
             metrics |= {"held_out/success": success, "held_out/jerk": result["jerk"]}
             metrics |= {f"held_out_tasks/{task}": r["successes"] / r["episodes"] for task, r in result["tasks"].items()}
             if success >= progress.best_success:
                 progress.best_success, progress.best_iteration = success, progress.iteration
         monitor.log(progress.iteration, metrics, films)
-        kept = {name: metrics[name] for name in ("train/success", "held_out/success", "time/iteration") if name in metrics}
+        kept = {
+            name: metrics[name] for name in ("train/success", "held_out/success", "time/iteration") if name in metrics
+        }
         seconds = time.perf_counter() - self._began
-        progress.history.append({"iteration": progress.iteration, "episodes": progress.episodes, "seconds": seconds} | kept)
+        progress.history.append(
+            {"iteration": progress.iteration, "episodes": progress.episodes, "seconds": seconds} | kept
+        )
         if progress.iteration % settings.run.save_every == 0 or progress.iteration == progress.best_iteration:
             self._save()
 

@@ -1,5 +1,6 @@
 """What the SO-101 tasks share: the arm, its cameras, stepping and the success count."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -81,6 +82,13 @@ class SO101Env(gymnasium.Env, ABC):
         self._randomizer = Randomizer(self.model, Randomization(**(randomize or {})))
         self._pads = {self.model.geom(name).id for name in ("fixed_pad", "moving_pad")}
         self._held_for = 0
+        # Looking a part up by name costs as much as a physics step, so these views are made once.
+        self._gripper = self.data.body("gripper")
+        self._cubes = {
+            f"{color}_cube": (self.data.body(f"{color}_cube"), self.model.geom(f"{color}_cube").id)
+            for color in scene.COLORS
+            if spec.body(f"{color}_cube") is not None
+        }
 
         limits = self.model.jnt_range[: len(JOINTS)]
         self.units = JointUnits(units, limits)
@@ -118,7 +126,7 @@ class SO101Env(gymnasium.Env, ABC):
         return self.observe(), {"is_success": False}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict]:
-        if np.shape(action) != (len(JOINTS),) or not np.isfinite(action).all():
+        if np.shape(action) != (len(JOINTS),) or not math.isfinite(sum(action)):
             raise ValueError(f"An action is {len(JOINTS)} finite joint positions, not {action!r}.")
         self.data.ctrl[:] = self.units.to_radians(action)  # MuJoCo clamps it to the joint ranges
         expected = self.data.time + 1 / FPS
@@ -142,6 +150,11 @@ class SO101Env(gymnasium.Env, ABC):
         self._renderer = None
 
     @property
+    def cube(self) -> Any:
+        """MuJoCo's live view of the cube that has to be moved."""
+        return self._cubes[self.target][0]
+
+    @property
     def task_description(self) -> str:
         return self._instruction.replace("{color}", self.target.removesuffix("_cube"))
 
@@ -153,8 +166,8 @@ class SO101Env(gymnasium.Env, ABC):
 
     def privileged_state(self) -> np.ndarray:
         """What only the simulator knows, scaled to about 1. It is for the critic; the policy never sees it."""
-        cube, gripper = self.data.body(self.target), self.data.body("gripper")
-        axes = gripper.xmat.reshape(3, 3)
+        cube = self.cube
+        axes = self._gripper.xmat.reshape(3, 3)
         offset = (cube.xpos - self.grasp_point()) @ axes
         heading = axes.T @ cube.xmat.reshape(3, 3)[:, 0]
         flags = [self._pads_touching() / 2, self._held_for / HOLD_STEPS]
@@ -163,20 +176,18 @@ class SO101Env(gymnasium.Env, ABC):
 
     def potential(self) -> float:
         """Progress from 0 to 1, for potential-based shaping: reach the cube, hold it, bring it to the goal."""
-        cube = self.data.body(self.target).xpos
+        cube = self.cube.xpos
         reach = 1 - np.tanh(15 * np.linalg.norm(cube - self.grasp_point()))
         carry = 1 - np.tanh(15 * np.linalg.norm(cube - self.goal()))
         return float(reach + (self._pads_touching() == 2) + carry) / 3
 
     def grasp_point(self) -> np.ndarray:
-        gripper = self.data.body("gripper")
-        return gripper.xpos + gripper.xmat.reshape(3, 3) @ GRASP_POINT
+        return self._gripper.xpos + self._gripper.xmat.reshape(3, 3) @ GRASP_POINT
 
     def _pads_touching(self) -> int:
         """How many of the two jaws touch the target cube."""
-        pairs = self.data.contact.geom
-        touching = pairs[(pairs == self.model.geom(self.target).id).any(axis=1)]
-        return len(self._pads.intersection(touching.ravel().tolist()))
+        cube = self._cubes[self.target][1]
+        return len(self._pads & {geom for pair in self.data.contact.geom.tolist() if cube in pair for geom in pair})
 
     def _joints(self) -> np.ndarray:
         return self.units.from_radians(self.data.qpos[: len(JOINTS)])

@@ -24,7 +24,7 @@ class Waypoint:
 
 
 def pick_waypoints(env: SO101Env, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
-    cube = env.data.body(env.target)
+    cube = env.cube
     yaw = float(np.arctan2(cube.xmat[3], cube.xmat[0]))
     aim = cube.xpos[:2] + rng.normal(0, aim_error, 2)
     approach = aim + rng.normal(0, APPROACH_SPREAD, 2)

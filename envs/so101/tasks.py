@@ -30,10 +30,10 @@ class SO101Pick(SO101Env):
         self.data.joint(name).qpos = [*xy, scene.CUBE_HALF, *scene.yaw_quat(yaw)]
 
     def _goal_met(self) -> bool:
-        return bool(self.data.body(self.target).xpos[2] >= LIFT + scene.CUBE_HALF) and self._pads_touching() == 2
+        return bool(self.cube.xpos[2] >= LIFT + scene.CUBE_HALF) and self._pads_touching() == 2
 
     def goal(self) -> np.ndarray:
-        return np.append(self.data.body(self.target).xpos[:2], LIFT + 2 * scene.CUBE_HALF)
+        return np.append(self.cube.xpos[:2], LIFT + 2 * scene.CUBE_HALF)
 
     def expert_actions(self, rng: np.random.Generator, aim_error: float = 0.0) -> np.ndarray:
         """The scripted expert's (steps, 6) actions from a fresh start, aiming with a std of `aim_error` metres."""
@@ -75,7 +75,7 @@ class SO101Place(SO101Pick):
         self.data.mocap_pos[0, :2] = self.np_random.uniform(*BOWL_AREA)
 
     def _goal_met(self) -> bool:
-        x, y, z = self.data.body(self.target).xpos - self.data.mocap_pos[0]
+        x, y, z = self.cube.xpos - self.data.mocap_pos[0]
         return bool(np.hypot(x, y) < scene.BOWL_RADIUS and z < scene.BOWL_HEIGHT) and self._pads_touching() == 0
 
     def goal(self) -> np.ndarray:

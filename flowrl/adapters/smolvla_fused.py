@@ -92,7 +92,7 @@ class FusedVelocity:
         self._cross_rotation = _rotation(positions[None], head_size)
         self._self_rotation = _rotation((positions + prefix.mask.sum(1, keepdim=True))[:, None], head_size)
         seen = prefix.mask[:, None, None, :]
-        causal = (positions.T >= positions).expand(len(prefix), 1, -1, -1)
+        causal = (positions <= positions.T).expand(len(prefix), 1, -1, -1)
         self._cross_bias = _bias(seen, layer, torch.float32)
         self._self_bias = _bias(torch.cat([seen.expand(-1, -1, length, -1), causal], dim=-1), layer, torch.float32)
 

@@ -16,6 +16,7 @@ from flowrl.rollout.records import Episode
 class GRPOConfig(AlgoConfig):
     group_size: int = 8
     gamma: float = 1.0
+    min_advantage: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from flowrl.algorithms.config import SCHEDULES, AlgoConfig
+from flowrl.algorithms.muon import Muon, is_hidden_matrix
 from flowrl.algorithms.objective import Decisions, Objective, Totals
 from flowrl.distributed import World
 from flowrl.policy import FlowRL
 from flowrl.rollout.records import Rollout
 
 _PULL_BACKS = 6
+_ADAM_SHARE = 0.2  # of Muon's rate: the biases and action projections move every output at once
 _MAX_LR = 1e-2
 
 
@@ -39,10 +41,15 @@ class Learner:
         self.objective = Objective(policy, config, micro_batch_gb, self._world.rank)
         self.lr = config.lr
         self._train_steps = train_steps
-        expert = list(policy.adapter.trained().values())
+        expert = policy.adapter.trained()
         sigmas = [weight for weight in policy.noise.parameters() if weight.requires_grad]
-        self._weights = expert + sigmas
-        self._optimizer: Any = torch.optim.Adam([{"params": expert}, {"params": sigmas}], fused=True)
+        self._weights = [*expert.values(), *sigmas]
+        by_muon = [name for name in expert if config.optimizer == "muon" and is_hidden_matrix(name, expert[name])]
+        by_adam = [weight for name, weight in expert.items() if name not in by_muon]
+        groups = [{"params": by_adam}, {"params": sigmas}]
+        self._optimizers: list[Any] = [torch.optim.Adam(groups, fused=True)]
+        if by_muon:
+            self._optimizers.append(Muon([expert[name] for name in by_muon], lr=0))
         # All gradients are views of one buffer: one message between ranks, one norm, one check for NaN.
         self.gradient = torch.zeros(sum(weight.numel() for weight in self._weights), device=policy.adapter.device)
         for weight, part in zip(self._weights, self.gradient.split([w.numel() for w in self._weights]), strict=True):
@@ -51,7 +58,7 @@ class Learner:
     def update(
         self, rollout: Rollout, rewards: Sequence[np.ndarray], rng: np.random.Generator, progress: float = 0.0
     ) -> dict[str, float]:
-        """Learn from one rollout, given each episode's rewards per decision. `progress` (0 to 1) drives the schedule."""
+        """Learn from one rollout, given each episode's rewards per decision. `progress` runs from 0 to 1."""
         if not rollout.episodes:
             return {}
         advantages, metrics = self.estimator(rollout.episodes, rewards, rng)
@@ -60,8 +67,7 @@ class Learner:
             return metrics
 
         decay = SCHEDULES[self.config.schedule](progress)
-        for group, lr in zip(self._optimizer.param_groups, (self.lr, self.config.noise_lr), strict=True):
-            group["lr"] = lr * decay
+        self._set_lr(decay)
         before = [weight.detach().to("cpu", copy=True) for weight in self._weights]
         metrics |= {"update/lr": self.lr * decay} | self._descend(rollout, minibatches)
 
@@ -73,15 +79,24 @@ class Learner:
 
     def minibatches(self, rollout: Rollout, advantages: np.ndarray, rng: np.random.Generator) -> Iterator[Decisions]:
         """All epochs' minibatches. They are drawn over all ranks' decisions, so sharding does not change them."""
-        table = [(e.rank, row, executed) for e in rollout.episodes for row, executed in zip(e.rows, e.executed, strict=True)]
+        table = [
+            (e.rank, row, executed) for e in rollout.episodes for row, executed in zip(e.rows, e.executed, strict=True)
+        ]
         rank, row, executed = torch.tensor(table).T
-        useful = np.flatnonzero((advantages != 0) & (executed.numpy() > 0))
+        useful = np.flatnonzero((np.abs(advantages) > self.config.min_advantage) & (executed.numpy() > 0))
         every_step = np.tile(np.arange(len(self.policy.noise.noisy_steps)), (len(row), 1))
         for _ in range(self.config.epochs if len(useful) else 0):
             steps = torch.from_numpy(rng.permuted(every_step, axis=1)[:, : self._train_steps])
             decisions = Decisions(rank, row, executed, torch.from_numpy(advantages).float(), steps)
             for part in np.array_split(rng.permutation(useful), math.ceil(len(useful) / self.config.minibatch)):
                 yield decisions[torch.from_numpy(part)]
+
+    def _set_lr(self, decay: float) -> None:
+        rest, sigmas, *matrices = (group for optimizer in self._optimizers for group in optimizer.param_groups)
+        rest["lr"] = decay * self.lr * (_ADAM_SHARE if matrices else 1)
+        sigmas["lr"] = decay * self.config.noise_lr
+        for group in matrices:
+            group["lr"] = decay * self.lr
 
     def _descend(self, rollout: Rollout, minibatches: list[Decisions]) -> dict[str, float]:
         """Take the optimiser steps. Whether to skip one is decided on the device, so a GPU's host never waits."""
@@ -94,8 +109,9 @@ class Learner:
             self.gradient.mul_((self.config.max_grad_norm / norm).clamp_max(1))
             halted = halted | (totals[-1].means()["update/kl"] > self.config.kl_limit)
             broken = ~norm.isfinite() | (totals[-1].wild_ratios > 0)
-            self._optimizer.found_inf = (halted | broken).float()  # fused Adam then leaves everything untouched
-            self._optimizer.step()
+            for optimizer in self._optimizers:
+                optimizer.found_inf = (halted | broken).float()  # it then leaves everything untouched
+                optimizer.step()
             notes.append(torch.stack([~(halted | broken), broken, norm.nan_to_num(0, 0, 0)]))
             if not halted.is_cuda and halted:
                 break
@@ -138,7 +154,7 @@ class Learner:
         anchor = self.objective.anchor
         return {
             "lr": self.lr,
-            "optimizer": self._optimizer.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "noise": self.policy.noise.state_dict(),
             "estimator": self.estimator.state_dict(),
             "anchor": anchor and anchor.adapter.copy_trained(),
@@ -146,7 +162,8 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.lr = state["lr"]
-        self._optimizer.load_state_dict(state["optimizer"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
         self.policy.noise.load_state_dict(state["noise"])
         self.estimator.load_state_dict(state["estimator"])
         if self.objective.anchor is not None:

@@ -59,7 +59,8 @@ class Totals:
 class Objective:
     def __init__(self, policy: FlowRL, config: AlgoConfig, micro_batch_gb: float, rank: int) -> None:
         self._policy, self._config, self._budget, self._rank = policy, config, micro_batch_gb * GB, rank
-        self.anchor = FlowRL(policy.adapter.twin(), policy.noise) if config.anchor else None
+        anchored = config.anchor or (config.shape_anchor and policy.noise.modes < policy.noise.positions)
+        self.anchor = FlowRL(policy.adapter.twin(), policy.noise) if anchored else None
         self.bytes_per_decision = 0
 
     def __call__(self, rollout: Rollout, minibatch: Decisions) -> Totals:
@@ -89,13 +90,17 @@ class Objective:
 
             with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda nothing: nothing):
                 self._loss(rollout, decisions[torch.tensor([0, 0])], 1, 1)  # two rows are a copy; one is a view
-            self.bytes_per_decision = int(1.5 * sum(each.nbytes() for at, each in kept.items() if at not in weights) / 2)
+            self.bytes_per_decision = int(
+                1.5 * sum(each.nbytes() for at, each in kept.items() if at not in weights) / 2
+            )
         return self.bytes_per_decision
 
     def _mask(self, decisions: Decisions) -> Tensor:
         """(B, S, M, A): the elements that reached the env."""
         noise = self._policy.noise
-        return noise.counted_modes(decisions.executed)[:, None, :, None].expand(-1, decisions.steps.shape[1], -1, noise.joints)
+        return noise.counted_modes(decisions.executed)[:, None, :, None].expand(
+            -1, decisions.steps.shape[1], -1, noise.joints
+        )
 
     def _loss(self, rollout: Rollout, decisions: Decisions, ratios: int, elements: int) -> tuple[Tensor, Tensor]:
         """`ratios` and `elements` count the whole minibatch, so the parts add up to its mean however it is cut."""
@@ -117,13 +122,16 @@ class Objective:
         if self.anchor is not None:
             with torch.no_grad():
                 original, _ = self.anchor.transition(prefix, chain)
-            # Over all positions, so that it also holds the modes that the noise leaves unexplored.
-            reached = to_device(torch.arange(noise.positions) < decisions.executed[:, None], device)[:, None, :, None]
-            drift = (((mean - original) / chain.std).square() / 2 * reached).sum() / elements
+            moved = (mean - original) / chain.std
+            explored = noise.to_modes(moved)
+            # The reward never scores the other modes, so without this they wander with the weights.
+            unexplored = moved - noise.from_modes(explored)
+            drift = config.anchor * (explored * mask).square().sum() + config.shape_anchor * unexplored.square().sum()
+            drift = drift / (2 * elements)
 
         with torch.no_grad():
             kl = torch.where(mask, kl_divergence(chain.distribution, now), 0)
             by_step = torch.zeros(2, len(noise.noisy_steps), device=device)
             by_step.index_add_(1, chain.index.flatten(), torch.stack([kl.sum((2, 3)), mask.sum((2, 3))]).flatten(1))
             sums = torch.stack([loss, drift, (clipped & counted).sum(), wild.sum(), counted.sum()])
-        return loss + config.anchor * drift, torch.cat([sums, by_step.flatten()])
+        return loss + drift, torch.cat([sums, by_step.flatten()])

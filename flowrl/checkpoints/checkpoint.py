@@ -37,7 +37,7 @@ class Checkpoint:
     stock_dtypes: dict[str, torch.dtype]
     """What stock lerobot rounds each weight to when it loads it."""
     backbone_files: dict[str, bytes]
-    """The config and tokenizer of a backbone that is a local folder. Stock lerobot reads them but never bundles them."""
+    """The config and tokenizer of a backbone in a local folder. Stock lerobot reads them but never bundles them."""
 
     @classmethod
     def of(cls, policy: Any, pre: Any, post: Any) -> "Checkpoint":
@@ -158,7 +158,8 @@ def _build(config: Any, folder: Path) -> Any:
             f"folder that has moved, correct it, or copy that folder to {folder / BACKBONE}."
         ) from error
     for module in policy.modules():
-        if hasattr(module, "tie_weights"):  # skipped together with the initialisation
+        # Tying is skipped together with the initialisation. Experts have no embeddings to tie.
+        if hasattr(module, "tie_weights") and module.get_input_embeddings() is not None:
             module.tie_weights()
     return policy
 

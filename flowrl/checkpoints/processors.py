@@ -98,7 +98,10 @@ class Processors:
                 require({first, second} <= stats.get(key, {}).keys(), f"{where} are absent ({found}). {_REMEDY}")
                 low, high = stats[key][first], stats[key][second]
                 spread = high if second == "std" else high - low
-                require(len(spread) == feature.shape[0], f"{where} have {len(spread)} entries, not {feature.shape[0]}. {_REMEDY}")
+                require(
+                    len(spread) == feature.shape[0],
+                    f"{where} have {len(spread)} entries, not {feature.shape[0]}. {_REMEDY}",
+                )
                 require((low + high).isfinite().all(), f"{where} are not finite. {_REMEDY}")
                 flat = (spread.flatten() <= 1e-8).nonzero().flatten().tolist()
                 require(

@@ -42,7 +42,9 @@ def install(model: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
     problems = {
         "lacks": [name for name, tensor in wanted.items() if id(tensor) not in filled],
         "has unknown": [name for name in weights if name not in wanted],
-        "has wrongly shaped": [name for name in weights if name in wanted and weights[name].shape != wanted[name].shape],
+        "has wrongly shaped": [
+            name for name in weights if name in wanted and weights[name].shape != wanted[name].shape
+        ],
     }
     for problem, names in problems.items():
         require(

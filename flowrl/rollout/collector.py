@@ -41,7 +41,9 @@ class _Running:
     @classmethod
     def begin(cls, episode: Episode) -> "_Running":
         start = episode.start
-        return cls(episode, np.random.default_rng([start.seed, 2]), np.random.default_rng([start.seed, 3, start.member]))
+        return cls(
+            episode, np.random.default_rng([start.seed, 2]), np.random.default_rng([start.seed, 3, start.member])
+        )
 
     def take(self, report: Report) -> None:
         episode, self.report = self.episode, report

@@ -156,7 +156,9 @@ class EnvPool:
                         f"Mend the env (env.workers=0 runs it under a debugger), then resume the run.\n{error}"
                     ) from None
                 self.restarts += 1
-                log.warning("Env worker %d failed; restart %d of %d. %s", number, self.restarts, self._max_restarts, error)
+                log.warning(
+                    "Env worker %d failed; restart %d of %d. %s", number, self.restarts, self._max_restarts, error
+                )
 
     def _replace(self, number: int) -> None:
         """Start a new process, and bring its episodes back to where they were by replaying their commands."""

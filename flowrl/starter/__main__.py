@@ -37,12 +37,14 @@ class StarterConfig:
     chunk_size: int = 16
     n_action_steps: int = 16
     max_action_dim: int = 6
-    num_steps: int = 10
+    num_steps: int = 5
 
     def __post_init__(self) -> None:
         steps, size = (1, 10_000_000), (1, 1000)
         require_within("", self, backbone_steps=steps, expert_steps=steps, episodes=(1, 100_000), aim_error=(0, 0.1))
-        require_within("", self, chunk_size=size, n_action_steps=(1, self.chunk_size), max_action_dim=(6, 1000), num_steps=size)
+        require_within(
+            "", self, chunk_size=size, n_action_steps=(1, self.chunk_size), max_action_dim=(6, 1000), num_steps=size
+        )
 
 
 def build(config: StarterConfig) -> None:

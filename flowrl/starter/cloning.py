@@ -11,8 +11,8 @@ from tqdm import trange
 
 from flowrl.adapters.prefix import Prefix
 from flowrl.adapters.smolvla_fused import FusedVelocity, encode
+from flowrl.algorithms.muon import Muon, is_hidden_matrix
 from flowrl.demonstrations import Demonstration
-from flowrl.starter.muon import Muon
 
 
 class Frames:
@@ -65,11 +65,16 @@ def clone_expert(policy: Any, preprocess: Callable, frames: Frames, steps: int) 
 
 
 def _fit(
-    policy: Any, examples: Callable[[Tensor], tuple[Prefix, Tensor]], size: int, steps: int, draws: int, description: str
+    policy: Any,
+    examples: Callable[[Tensor], tuple[Prefix, Tensor]],
+    size: int,
+    steps: int,
+    draws: int,
+    description: str,
 ) -> None:
     """Each observation serves several draws of noise and time, which is cheaper than encoding more of them."""
     trained = {name: weight for name, weight in policy.named_parameters() if weight.requires_grad}
-    hidden = {name for name, weight in trained.items() if weight.ndim == 2 and (".layers." in name or "mlp" in name)}
+    hidden = {name for name, weight in trained.items() if is_hidden_matrix(name, weight)}
     optimizers = [
         Muon([trained[name] for name in sorted(hidden)], lr=3e-3),
         torch.optim.Adam([w for name, w in trained.items() if name not in hidden], 1.5e-3, (0.9, 0.98), fused=True),

@@ -1,0 +1,9 @@
+# Needs: pip install 'lerobot[aloha]'
+defaults:
+  - lerobot
+  - _self_
+
+type: aloha
+batch: 8
+options:
+  task: AlohaTransferCube-v0

@@ -1,0 +1,9 @@
+# Needs: pip install 'lerobot[libero]'. Starts come from the seed, so LIBERO's stored test starts stay unseen.
+defaults:
+  - lerobot
+  - _self_
+
+type: libero
+batch: 8
+options:
+  task: libero_spatial

@@ -1,0 +1,9 @@
+# Needs: pip install 'lerobot[metaworld]'. The task may be a list or a difficulty, as in lerobot-eval.
+defaults:
+  - lerobot
+  - _self_
+
+type: metaworld
+batch: 8
+options:
+  task: push-v3

@@ -1,0 +1,6 @@
+# Needs: pip install 'lerobot[pusht]'
+defaults:
+  - lerobot
+  - _self_
+
+type: pusht

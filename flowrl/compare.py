@@ -1,0 +1,109 @@
+"""`python -m flowrl.compare`: train several recipes on the same seeds, starts and budget."""
+
+import hashlib
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flowrl import cli, comparison, hardware
+from flowrl.checkpoints.locate import read_json
+from flowrl.errors import FlowRLError, require, require_within
+from flowrl.run_folder import write_atomically
+
+_SAME_FOR_ALL = re.compile(r"[+~]*(seed|env|train|eval|run)[.=]")
+
+
+@dataclass
+class CompareConfig:
+    # Each is `flowrl.train`'s arguments in one string, optionally after a name and a colon.
+    recipes: list[str] = field(default_factory=lambda: ["noise=smooth", "noise=reinflow", "noise=sde", "algo=grpo"])
+    shared: str = ""  # arguments for all of them: the policy, the env, the budget
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
+    dir: str = "outputs/compare"  # run the command again with the same one to go on where it stopped
+    parallel: int = 1  # runs at a time; they share the cores
+
+    def __post_init__(self) -> None:
+        require_within("", self, parallel=(1, 256))
+        require(self.recipes and self.seeds, "List at least one recipe and one seed.")
+        require(len(set(self.seeds)) == len(self.seeds), "A seed is listed twice. Remove one.")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    seed: int
+    arguments: list[str]
+    folder: Path
+
+
+def compare(config: CompareConfig) -> dict[str, Any]:
+    folder = Path(config.dir).expanduser()
+    jobs = plan(config, folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    share = max(1, hardware.cores() // config.parallel)
+    limits = [f"policy.threads={share}", f"env.workers={share if share > 1 else 0}"] if config.parallel > 1 else []
+    with ThreadPoolExecutor(config.parallel) as executor:
+        summaries = list(executor.map(lambda job: _train(job, limits), jobs))
+
+    runs: dict[str, dict[int, dict[str, Any]]] = {}
+    for job, summary in zip(jobs, summaries, strict=True):
+        if summary is not None:
+            runs.setdefault(job.name, {})[job.seed] = summary
+    results = {name: comparison.summarise(by_seed) for name, by_seed in runs.items()}
+    if results:
+        write_atomically(folder / "results.json", {"shared": config.shared, "recipes": results})
+        write_atomically(folder / "table.md", comparison.table(results))
+        comparison.plot(results, folder / "curves.png")
+        print(f"{comparison.table(results)}\nThe table, results.json and curves.png are in {folder}")
+    unfinished = [f"{job.folder}.log" for job, summary in zip(jobs, summaries, strict=True) if summary is None]
+    require(not unfinished, f"Some runs did not finish. See {', '.join(unfinished)}, then repeat this command.")
+    return results
+
+
+def plan(config: CompareConfig, folder: Path) -> list[Job]:
+    """A run's folder is named after its arguments, so a changed recipe never reuses old results."""
+    recipes: dict[str, list[str]] = {}
+    for recipe in config.recipes:
+        named = re.fullmatch(r"([^=:]+):(.*)", recipe, re.DOTALL)
+        name, arguments = (named[1].strip(), _split(named[2])) if named else (recipe or "default", _split(recipe))
+        require(name not in recipes, f"Two recipes are called {name!r}. Give one a name: 'other: {recipe}'.")
+        unfair = [argument for argument in arguments if _SAME_FOR_ALL.match(argument)]
+        require(
+            not unfair, f"The recipe {name!r} sets {unfair}, which has to be the same for all. Move it to `shared`."
+        )
+        recipes[name] = [*_split(config.shared), *arguments]
+    jobs = []
+    for seed in config.seeds:
+        for name, arguments in recipes.items():
+            slug, digest = re.sub(r"\W+", "-", name)[:40], hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
+            jobs.append(Job(name, seed, arguments, folder / f"{slug}_{digest}_seed{seed}"))
+    return jobs
+
+
+def _split(arguments: str) -> list[str]:
+    try:
+        return shlex.split(arguments)
+    except ValueError as error:
+        raise FlowRLError(f"Cannot read {arguments!r}: {error}. Quote it as you would in a shell.") from error
+
+
+def _train(job: Job, limits: list[str]) -> dict[str, Any] | None:
+    """Each run gets a process of its own, so that its peak memory is its own."""
+    summary = job.folder / "summary.json"
+    if not summary.exists():
+        print(f"Training {job.name}, seed {job.seed}", flush=True)
+        run = [f"seed={job.seed}", f"run.dir={job.folder}", "run.resume=true"]
+        with open(f"{job.folder}.log", "a") as log:
+            subprocess.run(
+                [sys.executable, "-m", "flowrl.train", *limits, *job.arguments, *run], stdout=log, stderr=log
+            )
+    return read_json(summary) if summary.exists() else None
+
+
+if __name__ == "__main__":
+    cli.run("compare", CompareConfig, compare)

@@ -1,0 +1,133 @@
+"""What every adapter promises, on small models made of lerobot's real classes."""
+
+import importlib
+
+import numpy as np
+import pytest
+import support
+import torch
+from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
+from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+from safetensors.torch import load_file, save_file
+
+from flowrl.algorithms.grpo import GRPOConfig
+from flowrl.algorithms.learner import Learner
+from flowrl.algorithms.ppo import PPOConfig
+from flowrl.errors import FlowRLError
+from flowrl.noise import ReinFlowConfig, SDEConfig, SmoothConfig
+from flowrl.starter.model import write_backbone
+
+NOISES = [ReinFlowConfig(), SmoothConfig(), SDEConfig()]
+
+
+def shrink(patch, kind):
+    """No config gives a small pi0, so its sizes are changed on the way to the constructors."""
+    module = importlib.import_module(f"lerobot.policies.{kind}.modeling_{kind}")
+    backbone, expert = module.PaliGemmaForConditionalGenerationWithPiGemma, module.PiGemmaForCausalLM
+
+    def small_backbone(config):
+        vision = config.vision_config
+        vision.hidden_size, vision.intermediate_size, vision.projection_dim = 16, 32, 32
+        vision.num_hidden_layers, vision.num_attention_heads, config.text_config.vocab_size = 1, 2, 320
+        return backbone(config=config)
+
+    def small_expert(config):
+        config.vocab_size = 320
+        return expert(config=config)
+
+    patch.setattr(module, "get_gemma_config", lambda _: module.GemmaConfig(32, 2, 64, 8, 1, 8))
+    patch.setattr(module, "PaliGemmaForConditionalGenerationWithPiGemma", small_backbone)
+    patch.setattr(module, "PiGemmaForCausalLM", small_expert)
+
+
+@pytest.fixture(scope="module", params=["smolvla", "pi0", "pi05"])
+def folder(request, tmp_path_factory, tiny):
+    if request.param == "smolvla":
+        yield tiny
+        return
+    root = tmp_path_factory.mktemp(request.param)
+    write_backbone(root / "tokenizer")
+    config = PreTrainedConfig.get_choice_class(request.param)(
+        input_features={
+            "observation.state": PolicyFeature(FeatureType.STATE, (3,)),
+            "observation.images.top": PolicyFeature(FeatureType.VISUAL, (3, 64, 64)),
+        },
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (2,))},
+        image_resolution=(28, 28),
+        chunk_size=6,
+        n_action_steps=4,
+        num_inference_steps=3,
+        text_tokenizer_name=str(root / "tokenizer"),
+        dtype=torch.float32,
+        device="cpu",
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        shrink(patch, request.param)
+        torch.manual_seed(0)
+        policy = get_policy_class(request.param)(config)
+        with torch.no_grad():  # some gates start at zero, which would hide the prefix from the expert
+            for weight in policy.parameters():
+                weight += 0.1 * torch.randn_like(weight)
+        for part in (policy, *make_pre_post_processors(config, dataset_stats=support.unit_stats())):
+            part.save_pretrained(root / "model")
+        yield root / "model"
+
+
+def test_without_noise_it_equals_stock(folder):
+    adapter = support.load(folder)
+    np.testing.assert_allclose(support.flowrl_actions(adapter), support.stock_actions(folder, adapter), atol=1e-5)
+
+
+@pytest.mark.parametrize("noise", NOISES, ids=type)
+def test_the_ratio_is_one_after_shuffling_and_at_any_batch_size(folder, noise):
+    policy = support.flow(support.load(folder), noise)
+    rollout = support.explore(policy, episodes=7)
+    order = torch.randperm(len(rollout.prefixes))
+    assert len({int(rollout.prefixes.gather([row]).mask.sum()) for row in order.tolist()}) > 1
+    for rows in (order, order[:1], order[1:4]):
+        chain = rollout.chain.map(lambda tensor, rows=rows: tensor[rows])
+        now = policy.log_prob(rollout.prefixes.gather(rows.tolist()), chain)
+        assert (now - chain.distribution.log_prob(chain.draw)).abs().max() < 2e-3
+
+
+@pytest.mark.parametrize("noise", NOISES, ids=type)
+@pytest.mark.parametrize("algo", [PPOConfig(critic_warmup=0), GRPOConfig(group_size=4)], ids=type)
+def test_only_the_expert_and_sigma_move(folder, noise, algo):
+    adapter = support.load(folder)
+    policy = support.flow(adapter, noise)
+    before = {name: tensor.clone() for name, tensor in adapter.policy.state_dict().items()}
+    sigma, rollout = policy.noise.sigma().detach(), support.explore(policy, group=4)
+    for n, episode in enumerate(rollout.episodes):
+        episode.success = n % 2 == 0
+    support.update(Learner(policy, algo, noise.train_steps), rollout)
+
+    moved = {name for name, tensor in adapter.policy.state_dict().items() if not tensor.equal(before[name])}
+    assert moved == set(adapter.trained())
+    assert all(any(part in name for part in ("lm_expert", "gemma_expert", "action_", "time_mlp")) for name in moved)
+    assert (policy.noise.sigma() != sigma).all() == noise.learn
+
+
+def test_stock_loads_what_was_saved(folder, tmp_path):
+    adapter = support.load(folder)
+    base = support.flowrl_actions(adapter)
+    adapter.set_trained({name: weight + 0.01 * torch.randn_like(weight) for name, weight in adapter.trained().items()})
+    adapter.save(tmp_path / "saved")
+    stock = support.stock_actions(tmp_path / "saved", adapter)
+    np.testing.assert_allclose(stock, support.flowrl_actions(adapter), atol=1e-5)
+    assert np.abs(stock - base).max() > 0.01
+
+
+def test_a_bf16_backbone_leaves_the_expert_exact(folder):
+    exact, mixed = support.load(folder), support.load(folder, backbone_dtype="bfloat16")
+    assert mixed.encode(mixed.preprocess(*support.observations(mixed))).keys.dtype == torch.bfloat16
+    assert all(weight.equal(exact.trained()[name]) for name, weight in mixed.trained().items())
+    np.testing.assert_allclose(support.flowrl_actions(mixed), support.flowrl_actions(exact), atol=0.1)
+
+
+def test_a_missing_weight_is_refused(folder, tmp_path):
+    support.load(folder).save(tmp_path / "saved")
+    weights = load_file(tmp_path / "saved/model.safetensors")
+    del weights["model.action_out_proj.bias"]
+    save_file({name: tensor.clone() for name, tensor in weights.items()}, tmp_path / "saved/model.safetensors")
+    with pytest.raises(FlowRLError, match=r"lacks weights: model\.action_out_proj\.bias"):
+        support.load(tmp_path / "saved")

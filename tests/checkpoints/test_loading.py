@@ -1,0 +1,236 @@
+"""The checkpoints that people arrive with."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import support
+import torch
+from lerobot.processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
+from safetensors.torch import load_file, save_file
+
+from flowrl.errors import FlowRLError
+
+IMAGES = "observation.images."
+
+
+@pytest.fixture
+def copy(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "copy")
+
+
+@pytest.fixture
+def same_as_tiny(adapter):
+    def check(path, **options):
+        np.testing.assert_array_equal(
+            support.flowrl_actions(support.load(path, **options)), support.flowrl_actions(adapter)
+        )
+
+    return check
+
+
+def edit_json(file, change):
+    content = json.loads(file.read_text())
+    change(content)
+    file.write_text(json.dumps(content))
+
+
+def edit_weights(folder, change):
+    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    save_file(change(weights), folder / "model.safetensors")
+
+
+def test_a_tiny_change_survives_with_a_bf16_backbone(tmp_path):
+    base = support.save_smolvla(tmp_path / "base", "bfloat16")
+    adapter = support.load(base)
+    changed = {name: weight + 1e-6 for name, weight in adapter.copy_trained().items()}
+    adapter.set_trained(changed)
+    adapter.save(tmp_path / "saved")
+    assert all(weight.equal(changed[name]) for name, weight in support.load(tmp_path / "saved").trained().items())
+
+    before, after = (load_file(folder / "model.safetensors") for folder in (base, tmp_path / "saved"))
+    assert before["model.vlm_with_expert.lm_expert.norm.weight"].dtype == torch.bfloat16
+    for name in before.keys() - changed.keys():
+        assert after[name].dtype == before[name].dtype
+        assert after[name].equal(before[name])
+
+
+def test_rounding_as_stock_does_gives_stocks_weights(tmp_path):
+    from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
+
+    adapter = support.load(support.save_smolvla(tmp_path / "base", "bfloat16"))
+    exact = {name: weight + 1e-4 for name, weight in adapter.copy_trained().items()}
+    adapter.set_trained(exact)
+    adapter.save(tmp_path / "saved")
+    stock = SmolVLAPolicy.from_pretrained(tmp_path / "saved").state_dict()
+    with adapter.as_stock_loads_it():
+        assert all(weight.equal(stock[name].float()) for name, weight in adapter.trained().items())
+    assert all(weight.equal(exact[name]) for name, weight in adapter.trained().items())
+
+
+@pytest.mark.parametrize("named", ["", "checkpoints", "checkpoints/last", "checkpoints/010000/pretrained_model"])
+def test_lerobot_train_folders(tiny, tmp_path, same_as_tiny, named):
+    shutil.copytree(tiny, tmp_path / "run/checkpoints/010000/pretrained_model")
+    (tmp_path / "run/checkpoints/002000/pretrained_model").mkdir(parents=True)
+    if named:
+        (tmp_path / "run/checkpoints/last").symlink_to("010000")
+    same_as_tiny(tmp_path / "run" / named)
+
+
+def test_a_hub_id_with_a_revision(tiny, tmp_path, monkeypatch, same_as_tiny):
+    cached = tmp_path / "hub/models--someone--policy"
+    shutil.copytree(tiny, cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/v2").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    same_as_tiny("someone/policy@v2")
+    same_as_tiny("someone/policy", revision="v2")
+    with pytest.raises(FlowRLError, match="hub did not serve it"):
+        support.load("someone/policy@v3")
+
+
+def test_saved_on_cuda_compiled_and_by_an_older_lerobot(copy, same_as_tiny):
+    edit_json(copy / "config.json", lambda config: config.update(device="cuda", a_removed_setting=1))
+    file = copy / "policy_preprocessor.json"
+    file.write_text(file.read_text().replace('"cpu"', '"cuda"'))
+    edit_weights(
+        copy, lambda weights: {name.replace("model.", "model._orig_mod.", 1): w for name, w in weights.items()}
+    )
+    same_as_tiny(copy)
+
+
+def test_the_layout_from_before_processors(copy, same_as_tiny):
+    for file in copy.glob("policy_*"):
+        file.unlink()
+    stats = support.unit_stats()
+    buffers = {
+        f"{module}.buffer_{key.replace('.', '_')}.{name}": stats[key][name].clone()
+        for module, key in [
+            ("normalize_inputs", "observation.state"),
+            ("normalize_targets", "action"),
+            ("unnormalize_outputs", "action"),
+        ]
+        for name in ("mean", "std")
+    }
+    edit_weights(copy, lambda weights: weights | buffers)
+    same_as_tiny(copy)
+
+
+def test_a_flowrl_output_after_it_has_moved(tmp_path, same_as_tiny):
+    base = support.save_smolvla(tmp_path / "old/base")
+    support.load(base).save(tmp_path / "old/saved")
+    shutil.move(tmp_path / "old/saved", tmp_path / "new")
+    shutil.rmtree(tmp_path / "old")
+    same_as_tiny(tmp_path / "new")
+
+
+def test_a_peft_adapter_is_merged(tiny, copy, tmp_path):
+    peft = pytest.importorskip("peft")
+    source = support.load(tiny)
+    before = support.flowrl_actions(source)
+    lora = peft.LoraConfig(r=2, target_modules=r".*(lm_expert.*q_proj|state_proj)", init_lora_weights=False)
+    peft.get_peft_model(source.policy, lora).save_pretrained(copy)
+    expected = support.flowrl_actions(source)
+    (copy / "model.safetensors").unlink()
+    edit_json(copy / "adapter_config.json", lambda config: config.update(base_model_name_or_path=str(tiny)))
+    edit_json(copy / "config.json", lambda config: config.update(use_peft=True))
+
+    adapter = support.load(copy)
+    adapter.save(tmp_path / "saved")
+    assert np.abs(expected - before).max() > 0.01
+    np.testing.assert_allclose(support.flowrl_actions(adapter), expected, atol=1e-4)
+    np.testing.assert_allclose(support.stock_actions(tmp_path / "saved", adapter), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("how", ["mapping", "saved rename map"])
+def test_renamed_cameras_keep_their_order_and_an_unused_one_goes(tmp_path, how):
+    def rename(policy, pre, post):
+        if how != "mapping":
+            pre.steps[0].rename_map = {f"{IMAGES}wrist": f"{IMAGES}camera1", f"{IMAGES}front": f"{IMAGES}camera2"}
+
+    base = support.save_smolvla(tmp_path / "base", cameras=("camera1", "camera2", "camera3"), edit=rename)
+    cameras = {"camera2": "front", "camera1": "wrist"} if how == "mapping" else {}
+    adapter = support.load(base, [f"{IMAGES}front", f"{IMAGES}wrist"], cameras=cameras)
+    adapter.save(tmp_path / "saved")
+
+    saved = json.loads((tmp_path / "saved/config.json").read_text())["input_features"]
+    assert list(saved) == ["observation.state", f"{IMAGES}wrist", f"{IMAGES}front"]
+    arrays, instructions = support.observations(adapter)
+    original = {key.replace("wrist", "camera1").replace("front", "camera2"): value for key, value in arrays.items()}
+    expected = support.stock_actions(base, adapter, (original, instructions))
+    np.testing.assert_allclose(support.stock_actions(tmp_path / "saved", adapter), expected, atol=1e-6)
+    np.testing.assert_allclose(support.flowrl_actions(adapter), expected, atol=1e-5)
+
+
+def test_relative_actions(tmp_path):
+    def make_relative(policy, pre, post):
+        pre.steps.insert(2, step := RelativeActionsProcessorStep(enabled=True))
+        post.steps.insert(1, AbsoluteActionsProcessorStep(enabled=True, relative_step=step))
+
+    absolute = support.load(support.save_smolvla(tmp_path / "absolute"))
+    support.load(support.save_smolvla(tmp_path / "relative", edit=make_relative)).save(tmp_path / "saved")
+    state = support.observations(absolute)[0]["observation.state"]
+    expected = support.flowrl_actions(absolute) + state[:, None, :2]
+    np.testing.assert_allclose(support.flowrl_actions(support.load(tmp_path / "saved")), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("stats", "complaint"),
+    [
+        ({}, r"are absent \(found: none"),
+        ({f"so100.buffer.{key}": value for key, value in support.unit_stats().items()}, "found: so100.buffer.action"),
+        (
+            support.unit_stats() | {"action": {"mean": torch.ones(2), "std": torch.tensor([1.0, 0])}},
+            r"zero variance in dimensions \[1\]",
+        ),
+        (support.unit_stats(state=5), "have 5 entries, not 3"),
+    ],
+)
+def test_unusable_stats_are_refused_and_a_dataset_mends_them(tmp_path, same_as_tiny, stats, complaint):
+    folder = support.save_smolvla(tmp_path / "model", stats=stats)
+    with pytest.raises(FlowRLError, match=f"{complaint}.*policy.stats"):
+        support.load(folder)
+    (tmp_path / "data/meta").mkdir(parents=True)
+    (tmp_path / "data/meta/stats.json").write_text(json.dumps(support.unit_stats(), default=torch.Tensor.tolist))
+    support.load(folder, stats=str(tmp_path / "data")).save(tmp_path / "saved")
+    same_as_tiny(tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda f: (f / "model.safetensors").unlink(), "model.safetensors is missing"),
+        (lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:-99]), "truncated"),
+        (
+            lambda f: edit_weights(f, lambda w: w | {"model.state_proj.bias": w["model.state_proj.bias"] / 0}),
+            "NaN or infinite weights: model.state_proj.bias",
+        ),
+        (lambda f: edit_weights(f, lambda w: w | {"extra": torch.ones(1)}), "unknown weights: extra"),
+        (lambda f: edit_json(f / "config.json", lambda c: c.update(max_action_dim=8)), "wrongly shaped"),
+        (lambda f: edit_json(f / "config.json", lambda c: c.update(chunk_size="many")), "config.json is not valid"),
+        (lambda f: edit_json(f / "config.json", lambda c: c.update(type="act")), "holds a act policy"),
+        (lambda f: edit_json(f / "config.json", lambda c: c.update(vlm_model_name="/gone/vlm")), "vlm_model_name"),
+        (lambda f: (f / "config.json").write_text("{"), "Cannot read .*config.json"),
+        (lambda f: (f / "config.json").unlink(), "holds no config.json"),
+        (lambda f: shutil.rmtree(f / "tokenizer"), "tokenizer/"),
+        (shutil.rmtree, "does not exist"),
+    ],
+)
+def test_damage_is_refused_by_name(copy, damage, complaint):
+    damage(copy)
+    with pytest.raises(FlowRLError, match=complaint):
+        support.load(copy)
+
+
+def test_code_that_a_checkpoint_names_is_not_run(copy, tmp_path, monkeypatch):
+    (copy / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nclass Step: ...")
+    monkeypatch.syspath_prepend(copy)
+    edit_json(copy / "config.json", lambda config: config.update(trust_remote_code=True))
+    edit_json(
+        copy / "policy_preprocessor.json", lambda pre: pre["steps"].append({"class": "planted.Step", "config": {}})
+    )
+    with pytest.raises(FlowRLError):
+        support.load(copy)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,54 @@
+import json
+import shlex
+from pathlib import Path
+
+import support
+from PIL import Image
+
+from flowrl import compare
+
+
+def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
+    arguments = ["baseline=starter", "eval.episodes=8", "eval.videos=1", "env.workers=0", "dir=out"]
+    assert support.run_command("eval", arguments) == 0
+    report = json.loads((tmp_path / "out/eval.json").read_text())
+    assert report["policy"] == report["baseline"]
+    assert 0 < report["policy"]["successes"] < 8
+    assert report["paired"] == {"gained": 0, "lost": 0, "p_value": 1}
+    video = Image.open(tmp_path / "out/seed_1000.gif")
+    assert (video.size, video.is_animated) == ((2 * 384, 192), True)
+    assert capsys.readouterr().out.count("time to success") == 2
+
+
+def test_compare_reports_and_resumes(tiny, tmp_path, monkeypatch, refused):
+    launched, failing = [], ["algo=grpo"]
+
+    def in_this_process(command, **_):
+        launched.append(command)
+        if not set(failing) & set(command):
+            support.run_command("train", command[3:])
+
+    monkeypatch.setattr("subprocess.run", in_this_process)
+    monkeypatch.setenv("MUJOCO_GL", "egl")  # or the search for a backend would launch its probe
+    shared = shlex.join(each for each in support.toy_arguments(tiny, "", "train.iterations=2") if each != "run.dir=")
+    arguments = [f"shared={shared}", "recipes=['ppo | sde: noise=sde','algo=grpo']", "seeds=[3,4]", "dir=out"]
+    assert "did not finish" in refused("compare", *arguments)
+    failing.clear()
+    assert support.run_command("compare", arguments) == 0
+    assert len(launched) == 4 + 2
+
+    results = json.loads((tmp_path / "out/results.json").read_text())["recipes"]
+    assert {name: list(each["runs"]) for name, each in results.items()} == {
+        "ppo | sde": ["3", "4"],
+        "algo=grpo": ["3", "4"],
+    }
+    assert len({json.dumps(run["baseline"]) for each in results.values() for run in each["runs"].values()}) == 1
+    assert all(each["median_iteration_seconds"] > 0 and each["peak_memory_gb"] > 0 for each in results.values())
+    assert (tmp_path / "out/table.md").read_text().count("| ppo \\| sde |") == 2
+    assert Image.open(tmp_path / "out/curves.png").width > 500
+
+
+def test_a_recipe_cannot_change_the_budget_or_reuse_anothers_results(refused):
+    assert "same for all" in refused("compare", "recipes=['train.iterations=99']")
+    folders = [compare.plan(compare.CompareConfig([f"mine: algo.lr={lr}"]), Path())[0].folder for lr in (1, 2)]
+    assert folders[0] != folders[1]

@@ -1,0 +1,41 @@
+import pytest
+import support
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, tmp_path, monkeypatch):
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """An untrained SmolVLA for the toy env: chunk 6, of which 4 are executed, and 14 padded action dimensions."""
+    return support.save_smolvla(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture
+def adapter(tiny):
+    return support.load(tiny)
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that has to fail without a traceback, and returns its message."""
+
+    def run(name, *arguments):
+        capsys.readouterr()
+        assert support.run_command(name, arguments) == 2
+        message = capsys.readouterr().err
+        assert "Traceback" not in message
+        return message[message.index("error: ") :]
+
+    return run

@@ -1,0 +1,169 @@
+"""flowrl's outputs in lerobot's own commands, each in a new process and another working directory."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import support
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+from flowrl.checkpoints.locate import starter_folder
+from flowrl.envs.suite import LeRobotSuite
+
+
+def stock(command, folder):
+    folder.mkdir()
+    variables = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "HF_HUB_OFFLINE": "1",
+    }
+    result = subprocess.run(command, shell=True, cwd=folder, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+def train(capsys, *arguments):
+    """Returns the `lerobot-eval` command that the run prints."""
+    short = [
+        "policy.device=cpu",
+        "env.workers=0",
+        "env.batch=2",
+        "train.iterations=1",
+        "train.episodes=2",
+        "algo.critic_warmup=0",
+    ]
+    assert support.run_command("train", [*short, "eval.episodes=2", "eval.validation_episodes=0", *arguments]) == 0
+    return capsys.readouterr().out.splitlines()[-1]
+
+
+def test_lerobot_eval_plays_the_trained_policy(tmp_path, capsys):
+    run = tmp_path / "l'été 1"
+    command = train(
+        capsys, "env=so101_pick_color", f"run.dir={run}", "algo.lr=1e-3", "algo.kl_target=null", "algo.kl_limit=100"
+    )
+    assert "--eval.batch_size=2" in command
+    stock(f"{command} --eval.use_async_envs=true --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
+
+    out = tmp_path / "elsewhere/out"
+    assert json.loads((out / "eval_info.json").read_text())["overall"]["n_episodes"] == 2
+    (instruction,) = json.loads((out / "task_descriptions.json").read_text()).values()
+    assert instruction in ("Pick up the red cube.", "Pick up the blue cube.")
+    played = support.first_recorded_chunks(out / "recordings")
+    trained, base = (support.first_chunks_like_lerobot_eval(path, "flowrl/SO101PickColor-v0") for path in (run, None))
+    np.testing.assert_allclose(played, trained, atol=0.01)
+    assert np.abs(played - base).max() > 0.3
+
+
+def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
+    assert support.run_command("demos", ["episodes=2", "dir=data"]) == 0
+    dataset = LeRobotDataset("local/so101_pick", root=tmp_path / "data")
+    assert (dataset.num_episodes, dataset.fps, dataset[0]["task"]) == (2, 30, "Pick up the cube.")
+    assert dataset.features["action"]["names"][::5] == ["shoulder_pan.pos", "gripper.pos"]
+
+    support.load(None).save(tmp_path / "base")
+    flags = [
+        f"--policy.path={tmp_path / 'base'}",
+        "--dataset.repo_id=local/so101_pick",
+        f"--dataset.root={tmp_path / 'data'}",
+    ]
+    flags += ["--steps=2", "--batch_size=2", "--num_workers=0", "--output_dir=out", "--trackio.enable=false"]
+    stock(
+        shlex.join(["lerobot-train", *flags, "--policy.push_to_hub=false", "--policy.device=cpu"]),
+        tmp_path / "elsewhere",
+    )
+    before, after = support.load(None).trained(), support.load(tmp_path / "elsewhere/out").trained()
+    assert not before["model.action_out_proj.weight"].equal(after["model.action_out_proj.weight"])
+
+
+def test_the_starter_is_small_and_plain(monkeypatch):
+    folder = starter_folder()
+    assert sum(file.stat().st_size for file in folder.rglob("*")) < 10e6
+    adapter = support.load(None)
+    assert list(adapter.config.input_features) == [
+        "observation.state",
+        "observation.images.front",
+        "observation.images.wrist",
+    ]
+    monkeypatch.chdir(folder.parents[1])
+    np.testing.assert_allclose(support.flowrl_actions(adapter), support.stock_actions(folder, adapter), atol=1e-3)
+
+
+def test_the_starters_builder_keeps_the_backbone_and_renews_the_expert(tmp_path, monkeypatch):
+    short = ["episodes=1", "expert_steps=2", "chunk_size=50", "n_action_steps=10", "max_action_dim=32"]
+    assert support.run_command("starter", ["dir=second", "backbone=starter", *short]) == 0
+    first, second = support.load(None), support.load(tmp_path / "second")
+    assert (second.config.chunk_size, second.executed, second.padded_size) == (50, 10, 32)
+    for name, weight in second.checkpoint.stored.items():
+        assert weight.equal(first.checkpoint.stored[name]) == (name not in second.trained())
+
+
+def test_pusht_through_train_and_lerobot_eval(tmp_path, capsys):
+    pytest.importorskip("gym_pusht")
+    import torch
+
+    stats = {
+        key: {"mean": torch.full((2,), 256.0), "std": torch.full((2,), 80.0)} for key in ("observation.state", "action")
+    }
+    policy = support.save_smolvla(tmp_path / "model", sizes=(2, 2), stats=stats)
+    arguments = [f"policy.path={policy}", "+policy.cameras={top:observation.image}", "reward.dense=true"]
+    command = train(capsys, "env=pusht", "+env.options.episode_length=12", *arguments)
+    stock(f"{command} --output_dir=out", tmp_path / "elsewhere")
+    assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
+
+
+def test_a_gymnasium_mujoco_env_through_train_and_lerobot_eval(tmp_path, capsys):
+    pytest.importorskip("imageio")
+    policy = support.save_smolvla(tmp_path / "model", sizes=(4, 1))
+    env = ["env=gym", "env.id=InvertedPendulum-v5", "+env.kwargs={width:64,height:64}", "+env.cameras={top:render}"]
+    env += ["env.state=[observation]", "env.success=terminated", "env.max_steps=8", "env.instruction=Tip it over."]
+    stock(f"{train(capsys, f'policy.path={policy}', *env)} --output_dir=out", tmp_path / "elsewhere")
+    assert list(json.loads((tmp_path / "elsewhere/out/task_descriptions.json").read_text()).values()) == [
+        "Tip it over."
+    ]
+
+
+def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypatch):
+    from dataclasses import dataclass
+
+    from lerobot.envs import EnvConfig
+
+    @EnvConfig.register_subclass("toy_suite")
+    @dataclass
+    class ToySuite(EnvConfig):
+        init_states: bool = True
+
+        def sim_settings(self):
+            assert not self.init_states
+            return {"type": "gym", "task": "", "control_mode": "position"}
+
+    def tasks(task, n_envs):
+        def make(text):
+            env = support.toy()()
+            env.task_description = text
+            return env
+
+        return {"toys": {0: [lambda: make("First.")] * n_envs, 1: [lambda: make("Second.")] * n_envs}}
+
+    monkeypatch.setattr("lerobot.sim.integrations.gym.env_fns", tasks)
+    suite, seen = LeRobotSuite("toy_suite"), []
+    for seed in (4, 7, 4):
+        state = suite.reset(seed=seed)[0]["agent_pos"].tolist()
+        seen.append((suite.task, suite.task_description, state))
+    assert [each[:2] for each in seen[:2]] == [("toys/0", "First."), ("toys/1", "Second.")]
+    assert seen[2] == seen[0]
+
+    arguments = [
+        f"policy.path={tiny}",
+        "env=lerobot",
+        "env.type=toy_suite",
+        "env.workers=0",
+        "eval.episodes=5",
+        "dir=out",
+    ]
+    assert support.run_command("eval", arguments) == 0
+    by_task = json.loads((tmp_path / "out/eval.json").read_text())["policy"]["tasks"]
+    assert {task: result["episodes"] for task, result in by_task.items()} == {"toys/0": 3, "toys/1": 2}
