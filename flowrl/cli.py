@@ -39,9 +39,10 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
 
     @hydra.main("pkg://flowrl.conf", name, version_base="1.3")
     def main(config: DictConfig) -> None:
-        if missing := sorted(OmegaConf.missing_keys(config)):
-            raise FlowRLError(f"Set {' and '.join(missing)}.")
-        command(OmegaConf.to_object(config))
+        with _plain_errors():  # here too, or Hydra would put a line of its own first
+            if missing := sorted(OmegaConf.missing_keys(config)):
+                raise FlowRLError(f"Set {' and '.join(missing)}.")
+            command(OmegaConf.to_object(config))
 
     with _plain_errors():
         main()

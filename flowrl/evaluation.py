@@ -18,7 +18,7 @@ class EvalConfig:
     episodes: int = 200  # for the figures before and after
     first_seed: int = 1000  # as in lerobot-eval
     videos: int = 2
-    every: int = 6  # iterations between points of the held-out curve, which picks best/
+    every: int = 8  # iterations between points of the held-out curve, which picks best/
     validation_episodes: int = 100
 
     def __post_init__(self) -> None:

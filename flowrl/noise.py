@@ -122,12 +122,11 @@ class ReinFlowConfig(NoiseConfig):
 class SmoothConfig(NoiseConfig):
     """Noise on the slowest shapes of the chunk only: the errors that make a grasp miss, and that servos pass on."""
 
-    first: float = 0.2  # at the first noisy step, falling geometrically
-    last: float = 0.04  # to this at the last
-    modes: int = 2
+    first: float = 0.08  # at the first noisy step, falling geometrically
+    last: float = 0.06  # to this at the last
+    modes: int = 1
     steps: list[int] | None = None  # the noisy ones, where negative ones count from the end; unset: all
     train_steps: int | None = 2
-    final_scale: float = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -30,7 +30,7 @@ Reward = Callable[[Sequence[Episode], float], list[np.ndarray]]
 
 @dataclass
 class TrainConfig:
-    iterations: int = 24
+    iterations: int = 40
     episodes: int = 192  # per iteration, over all ranks
     max_faulty_iterations: int = 3  # in a row; one is faulty if it loses most of its episodes or optimiser steps
 

@@ -33,20 +33,20 @@ class Estimator(Protocol):
 
 @dataclass
 class AlgoConfig:
-    lr: float = 5e-4  # with a KL target, only where the step size starts
-    kl_target: float | None = 0.08  # per element and iteration; unset: the step size stays at lr
-    kl_limit: float = 0.3  # an update that gets this far is stopped and pulled back
+    lr: float = 4e-4  # with a KL target, only where the step size starts
+    kl_target: float | None = 0.025  # per element and iteration; unset: the step size stays at lr
+    kl_limit: float = 0.15  # an update that gets this far is stopped and pulled back
     optimizer: str = "muon"  # for the expert's matrices, with Adam for the rest; or adam for all
     schedule: str = "linear"
     noise_lr: float = 3e-3
-    min_advantage: float = 0.4  # decisions whose standardised advantage is smaller are not replayed
+    min_advantage: float = 0.3  # decisions whose standardised advantage is smaller are not replayed
     epochs: int = 2
     minibatch: int = 64  # decisions per optimiser step, over all ranks
     ratio: str = "element"
     clip: float = 0.2
     max_grad_norm: float = 1.0
     anchor: float = 0.0  # weight of the KL to the starting policy
-    shape_anchor: float = 1.0  # the same for the modes that smooth noise leaves unexplored; it keeps motion smooth
+    shape_anchor: float = 0.2  # the same for the modes that smooth noise leaves unexplored; it keeps motion smooth
     gamma: float = 0.97  # per decision
     group_size: int = 1  # episodes that share a start
 

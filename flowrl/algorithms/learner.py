@@ -84,9 +84,14 @@ class Learner:
         ]
         rank, row, executed = torch.tensor(table).T
         useful = np.flatnonzero((np.abs(advantages) > self.config.min_advantage) & (executed.numpy() > 0))
-        every_step = np.tile(np.arange(len(self.policy.noise.noisy_steps)), (len(row), 1))
-        for _ in range(self.config.epochs if len(useful) else 0):
-            steps = torch.from_numpy(rng.permuted(every_step, axis=1)[:, : self._train_steps])
+        # Each decision goes through its noisy steps in an order of its own, so none is seen twice before all are seen.
+        noisy = len(self.policy.noise.noisy_steps)
+        order, count = (
+            rng.permuted(np.tile(np.arange(noisy), (len(row), 1)), axis=1),
+            min(self._train_steps or noisy, noisy),
+        )
+        for epoch in range(self.config.epochs if len(useful) else 0):
+            steps = torch.from_numpy(order.take(epoch * count + np.arange(count), axis=1, mode="wrap"))
             decisions = Decisions(rank, row, executed, torch.from_numpy(advantages).float(), steps)
             for part in np.array_split(rng.permutation(useful), math.ceil(len(useful) / self.config.minibatch)):
                 yield decisions[torch.from_numpy(part)]

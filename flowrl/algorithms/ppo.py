@@ -19,7 +19,7 @@ _CRITIC_MINIBATCH = 128
 
 @dataclass
 class PPOConfig(AlgoConfig):
-    gae_lambda: float = 0.4
+    gae_lambda: float = 0.5
     privileged: bool = True  # the critic also takes the simulator's state, where the env offers it
     critic_lr: float = 1e-3
     critic_width: int = 128

@@ -151,17 +151,12 @@ def _build(config: Any, folder: Path) -> Any:
             setattr(bare, option, False)
     try:
         with no_init_weights(), contextlib.redirect_stdout(io.StringIO()):
-            policy = get_policy_class(config.type)(bare)
+            return get_policy_class(config.type)(bare)
     except (OSError, ValueError) as error:
         raise FlowRLError(
             f"Cannot build the model that {folder / 'config.json'} describes: {error}\nIf its vlm_model_name is a "
             f"folder that has moved, correct it, or copy that folder to {folder / BACKBONE}."
         ) from error
-    for module in policy.modules():
-        # Tying is skipped together with the initialisation. Experts have no embeddings to tie.
-        if hasattr(module, "tie_weights") and module.get_input_embeddings() is not None:
-            module.tie_weights()
-    return policy
 
 
 def _lerobot_names(policy: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -38,9 +38,8 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 def install(model: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
     """Give `model` exactly these weights, in fp32, so that nothing is rounded on the way in."""
     wanted = model.state_dict(keep_vars=True)
-    filled = {id(wanted[name]) for name in weights if name in wanted}  # tied weights are stored once
     problems = {
-        "lacks": [name for name, tensor in wanted.items() if id(tensor) not in filled],
+        "lacks": [name for name in wanted if name not in weights],
         "has unknown": [name for name in weights if name not in wanted],
         "has wrongly shaped": [
             name for name in weights if name in wanted and weights[name].shape != wanted[name].shape

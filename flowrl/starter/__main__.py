@@ -33,6 +33,7 @@ class StarterConfig:
     task: str = "so101_pick"
     episodes: int = 200
     aim_error: float = 0.015  # metres
+    stride: int = 1  # the expert learns from every this many frames
     expert_steps: int = 1000
     chunk_size: int = 16
     n_action_steps: int = 16
@@ -41,7 +42,15 @@ class StarterConfig:
 
     def __post_init__(self) -> None:
         steps, size = (1, 10_000_000), (1, 1000)
-        require_within("", self, backbone_steps=steps, expert_steps=steps, episodes=(1, 100_000), aim_error=(0, 0.1))
+        require_within(
+            "",
+            self,
+            backbone_steps=steps,
+            expert_steps=steps,
+            episodes=(1, 100_000),
+            stride=(1, 100),
+            aim_error=(0, 0.1),
+        )
         require_within(
             "", self, chunk_size=size, n_action_steps=(1, self.chunk_size), max_action_dim=(6, 1000), num_steps=size
         )
@@ -59,7 +68,7 @@ def build(config: StarterConfig) -> None:
         policy = _with_fresh_expert(pretrained.policy, config)
         # The frozen state projection was fitted to the pretraining statistics, so those stay.
         pre, post = make_pre_post_processors(policy.config, dataset_stats=pretrained.processors.stats)
-        demonstrations = _record(env, seeds.DEMONSTRATION[-config.episodes :], config.aim_error)
+        demonstrations = _record(env, seeds.DEMONSTRATION[-config.episodes :], config.aim_error, config.stride)
         clone_expert(policy, pre, Frames(demonstrations, config.chunk_size), config.expert_steps)
         Checkpoint.of(policy, pre, post).save(folder, {}, home=folder)
     print(f"Saved in {folder}")
@@ -68,7 +77,9 @@ def build(config: StarterConfig) -> None:
 def _pretrain(scratch: Path, steps: int) -> Checkpoint:
     write_backbone(scratch)
     policy = small_smolvla(scratch)
-    recorded = (_record(SO101Config(task=task), seeds.DEMONSTRATION[:count], 0) for task, count in _PRETRAINING.items())
+    recorded = (
+        _record(SO101Config(task=task), seeds.DEMONSTRATION[:count], 0, _STRIDE) for task, count in _PRETRAINING.items()
+    )
     frames = Frames([each for demonstrations in recorded for each in demonstrations], policy.config.chunk_size)
     pre, post = make_pre_post_processors(policy.config, dataset_stats=frames.stats())
     clone_whole_network(policy, pre, frames, steps)
@@ -85,10 +96,10 @@ def _with_fresh_expert(pretrained: Any, config: StarterConfig) -> Any:
     return policy
 
 
-def _record(config: SO101Config, env_seeds: range, aim_error: float) -> list[Demonstration]:
+def _record(config: SO101Config, env_seeds: range, aim_error: float, stride: int) -> list[Demonstration]:
     with config.factory()() as env:
         shown = tqdm(env_seeds, desc=f"Demonstrating {config.task}", mininterval=2)
-        return [demonstrate(env, seed, aim_error, _STRIDE) for seed in shown]
+        return [demonstrate(env, seed, aim_error, stride) for seed in shown]
 
 
 if __name__ == "__main__":

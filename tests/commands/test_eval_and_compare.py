@@ -23,13 +23,12 @@ def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
 def test_compare_reports_and_resumes(tiny, tmp_path, monkeypatch, refused):
     launched, failing = [], ["algo=grpo"]
 
-    def in_this_process(command, **_):
+    def forked(command, **_):
         launched.append(command)
         if not set(failing) & set(command):
-            support.run_command("train", command[3:])
+            support.start_process(support.run_command, "train", command[3:]).join()
 
-    monkeypatch.setattr("subprocess.run", in_this_process)
-    monkeypatch.setenv("MUJOCO_GL", "egl")  # or the search for a backend would launch its probe
+    monkeypatch.setattr("subprocess.run", forked)  # the same command, without the wait for imports
     shared = shlex.join(each for each in support.toy_arguments(tiny, "", "train.iterations=2") if each != "run.dir=")
     arguments = [f"shared={shared}", "recipes=['ppo | sde: noise=sde','algo=grpo']", "seeds=[3,4]", "dir=out"]
     assert "did not finish" in refused("compare", *arguments)
