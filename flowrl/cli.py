@@ -57,6 +57,8 @@ def _plain_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         detail = f"\n{error.__cause__}" if error.__cause__ and str(error.__cause__) not in str(error) else ""
         _fail(f"{error}{detail}\nCorrect this setting; --help lists them all.".lstrip())
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
     except UnicodeDecodeError as error:
         _fail(f"A file is not UTF-8 text ({error}). Save your YAML files as UTF-8.")
     except OSError as error:

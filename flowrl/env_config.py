@@ -128,8 +128,13 @@ class GymConfig(EnvConfig):
         return {"gym_id": self.id} | {name: getattr(self, name) for name in names}
 
     def factory(self) -> EnvFactory:
-        options = self._mapping() | {"instruction": self.instruction, "disable_env_checker": True}
-        return functools.partial(gymnasium.make, "flowrl/Mapped-v0", **options)
+        return functools.partial(
+            gymnasium.make,
+            "flowrl/Mapped-v0",
+            disable_env_checker=True,
+            instruction=self.instruction,
+            **self._mapping(),
+        )
 
     def lerobot_options(self) -> dict[str, Any]:
         return {"type": "flowrl_gym"} | _PLUGIN | {"mapping": self._mapping(), "instruction": self.instruction}

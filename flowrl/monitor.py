@@ -17,7 +17,7 @@ class Monitor:
     """Steps are iterations. Events from `first` on, left by a run that was killed, are superseded."""
 
     def __init__(self, folder: Path | None, first: int, iterations: int) -> None:
-        self._writer = folder and SummaryWriter(str(folder), purge_step=first)
+        self._writer = SummaryWriter(str(folder), purge_step=first) if folder else None
         self._bar = tqdm(
             desc="Training", total=iterations, initial=max(first - 1, 0), unit="iteration", disable=folder is None
         )

@@ -55,7 +55,8 @@ class FlowRL:
         `eps` (B, *eps_shape) is the standard normal noise to explore with. Without it, this is the policy's own
         sampling, and there is no chain.
         """
-        velocity, x, links = self.adapter.velocity(prefix), latent[:, None], []
+        velocity, x = self.adapter.velocity(prefix), latent[:, None]
+        links: list[tuple[Tensor, ...]] = []
         for step in range(self.adapter.steps):
             v = velocity(x, self._times[None, step : step + 1])
             following = x - v / self.adapter.steps

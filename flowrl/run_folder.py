@@ -48,6 +48,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claim(self, resume: bool = False) -> Iterator[None]:
         """Hold the folder for one run. The kernel releases the lock however the process ends."""
+        new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             names = set(os.listdir(self.path))
@@ -67,7 +68,11 @@ class RunFolder:
                 resume or os.listdir(self.path) == [_LOCK],
                 f"{self.path} already holds a run. Add run.resume=true to continue it, or choose another run.dir.",
             )
-            yield
+            try:
+                yield
+            finally:
+                if new and os.listdir(self.path) == [_LOCK]:  # the run was refused before it wrote anything
+                    shutil.rmtree(self.path)
 
     def load_state(self) -> dict[str, Any] | None:
         """The training state of `last`, or None if nothing has been saved yet."""

@@ -218,7 +218,7 @@ class Trainer:
     def _count_faults(self, rollout: Rollout, metrics: dict[str, float]) -> None:
         progress, skipped = self.progress, round(metrics.get("faults/skipped_steps", 0))
         faults = Counter(str(episode.fault) for episode in rollout.faulty)
-        faults += {"A step was skipped for a NaN gradient or a wild probability ratio.": skipped}  # type: ignore[arg-type]
+        faults += {"A step was skipped for a NaN gradient or a wild probability ratio.": skipped}
         progress.faults = dict(Counter(progress.faults) + faults)
         faulty = len(rollout.faulty) > len(rollout.episodes) or skipped > metrics.get("update/steps", 0)
         progress.faulty_streak = progress.faulty_streak + 1 if faulty else 0

@@ -92,10 +92,12 @@ def test_the_starter_is_small_and_plain(monkeypatch):
     np.testing.assert_allclose(support.flowrl_actions(adapter), support.stock_actions(folder, adapter), atol=1e-3)
 
 
-def test_the_starters_builder_keeps_the_backbone_and_renews_the_expert(tmp_path, monkeypatch):
+def test_the_starters_builder_keeps_the_backbone_and_renews_the_expert(tmp_path):
+    whole = ["dir=first", "backbone_episodes=4", "backbone_steps=2", "episodes=1", "expert_steps=2"]
+    assert support.run_command("starter", whole) == 0
     short = ["episodes=1", "expert_steps=2", "chunk_size=50", "n_action_steps=10", "max_action_dim=32"]
-    assert support.run_command("starter", ["dir=second", "backbone=starter", *short]) == 0
-    first, second = support.load(None), support.load(tmp_path / "second")
+    assert support.run_command("starter", ["dir=second", "backbone=first", *short]) == 0
+    first, second = support.load(tmp_path / "first"), support.load(tmp_path / "second")
     assert (second.config.chunk_size, second.executed, second.padded_size) == (50, 10, 32)
     for name, weight in second.checkpoint.stored.items():
         assert weight.equal(first.checkpoint.stored[name]) == (name not in second.trained())

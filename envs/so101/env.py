@@ -95,7 +95,7 @@ class SO101Env(gymnasium.Env, ABC):
         low, high = self.units.from_radians(limits.T)
         self.action_space = spaces.Box(low, high)
         slack = (high - low) / 4  # joint limits are soft
-        images = {name: spaces.Box(0, 255, (*self._size, 3), np.uint8) for name in self._cameras}
+        images: dict[str, Any] = {name: spaces.Box(0, 255, (*self._size, 3), np.uint8) for name in self._cameras}
         self.observation_space = spaces.Dict(
             pixels=spaces.Dict(images), agent_pos=spaces.Box(low - slack, high + slack)
         )

@@ -114,9 +114,7 @@ class Learner:
             self.gradient.mul_((self.config.max_grad_norm / norm).clamp_max(1))
             halted = halted | (totals[-1].means()["update/kl"] > self.config.kl_limit)
             broken = ~norm.isfinite() | (totals[-1].wild_ratios > 0)
-            for optimizer in self._optimizers:
-                optimizer.found_inf = (halted | broken).float()  # it then leaves everything untouched
-                optimizer.step()
+            self._step(skip=halted | broken)
             notes.append(torch.stack([~(halted | broken), broken, norm.nan_to_num(0, 0, 0)]))
             if not halted.is_cuda and halted:
                 break
@@ -129,6 +127,14 @@ class Learner:
             "faults/skipped_steps": skipped,
             "faults/wild_ratios": mean.wild_ratios.item() * len(totals),
         }
+
+    def _step(self, skip: Tensor) -> None:
+        for optimizer in self._optimizers:
+            if not skip.is_mps:  # whose fused Adam may lack this switch
+                optimizer.found_inf = skip.float()
+            elif skip:
+                return
+            optimizer.step()
 
     @torch.no_grad()
     def _measure(self, rollout: Rollout, minibatch: Decisions) -> Totals:

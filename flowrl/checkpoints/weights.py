@@ -24,7 +24,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """All tensors, as stored, in memory of their own: the file may be replaced while they are in use."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for file in weight_files(folder):
         require(file.is_file(), f"{file} is missing. {_RECOPY}")
         try:

@@ -70,7 +70,7 @@ class Simulator:
         self._env = make_env()
         self._inner: Any = self._env.unwrapped
         # `observe` would bypass a wrapper that changes observations.
-        self._lazy = hasattr(self._inner, "render_on_step") and not any(
+        self._lazy: bool = hasattr(self._env.unwrapped, "render_on_step") and not any(
             isinstance(layer, gymnasium.ObservationWrapper) for layer in _layers(self._env)
         )
         if self._lazy:

@@ -130,8 +130,9 @@ def test_a_broken_yaml_names_the_cause(tmp_path, refused, content, cause):
         ("policy.n_action_steps=17 env.workers=0", "at most the chunk size, 16"),
     ],
 )
-def test_impossible_settings_are_refused(refused, arguments, message):
+def test_impossible_settings_are_refused(tmp_path, refused, arguments, message):
     assert message in refused("train", *arguments.split())
+    assert not list(tmp_path.glob("checkpoints/*"))
 
 
 def test_a_used_folder_is_never_overwritten(tiny, tmp_path, refused):
