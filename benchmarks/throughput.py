@@ -17,11 +17,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 import psutil
-import reference
 import torch
-from models import full_size_checkpoint
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
+import reference
 from flowrl import hardware, seeds
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.loading import PolicyConfig, load_adapter
@@ -37,6 +36,7 @@ from flowrl.rollout.pool import EnvPool
 from flowrl.rollout.records import Episode, Rollout, Start
 from flowrl.rollout.simulator import Reset
 from flowrl.rollout.store import MemoryConfig, PrefixStore
+from models import full_size_checkpoint
 
 # The defaults, except that every decision is replayed, as in the reference, and from the first iteration on.
 ALGO = PPOConfig(lr=1e-7, critic_warmup=0, min_advantage=0)

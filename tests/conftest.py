@@ -1,7 +1,8 @@
 import pytest
-import support
 import torch
 from hypothesis import settings
+
+import support
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

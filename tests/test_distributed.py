@@ -8,12 +8,12 @@ import sys
 
 import psutil
 import pytest
-import support
 import torch
 
+import support
 from flowrl.distributed import slurm_variables
 
-CASES = {"odd count": ("ppo", 7, 1), "a rank without episodes": ("ppo", 1, 1), "three groups": ("grpo", 12, 4)}
+CASES = {"odd count": ("ppo", 7, 1), "a rank without episodes": ("grpo", 4, 4), "three groups": ("grpo", 12, 4)}
 
 
 def free_port():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-import support
 
+import support
 from flowrl import calibration
 from flowrl.evaluation import Evaluation, jerk, paired_test, wilson
 from flowrl.rollout.collector import Collector

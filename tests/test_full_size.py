@@ -3,10 +3,9 @@
 import gymnasium
 import numpy as np
 import pytest
-import support
 import torch
-from models import full_size_checkpoint
 
+import support
 from flowrl import hardware
 from flowrl.algorithms.learner import Learner
 from flowrl.algorithms.ppo import PPOConfig
@@ -16,6 +15,7 @@ from flowrl.rollout.collector import Collector
 from flowrl.rollout.pool import EnvPool
 from flowrl.run_folder import RunFolder
 from flowrl.trainer import Settings, TrainConfig, Trainer
+from models import full_size_checkpoint
 
 pytestmark = pytest.mark.full_size
 

@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-import support
 import torch
 
+import support
 from flowrl.algorithms.learner import Learner
 from flowrl.algorithms.ppo import PPOConfig
 from flowrl.rollout.graphs import GraphedSampler

@@ -4,7 +4,7 @@ import support
 
 
 def test_the_starter_learns_and_its_twin_without_a_learning_rate_does_not(tmp_path):
-    budget = ["seed=0", "train.iterations=12", "train.episodes=128", "eval.episodes=200", "eval.validation_episodes=0"]
+    budget = ["seed=0", "train.iterations=10", "train.episodes=160", "eval.episodes=200", "eval.validation_episodes=0"]
     shared = [*budget, "policy.device=cpu", "policy.threads=1", "env.workers=0"]
     twins = [
         support.start_process(support.run_command, "train", [*shared, f"run.dir={tmp_path / name}", *changes])

@@ -1,11 +1,11 @@
 import math
 
 import pytest
-import support
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import support
 from flowrl.errors import FlowRLError
 from flowrl.noise import ReinFlowConfig, SDEConfig, SmoothConfig, cosine_basis
 

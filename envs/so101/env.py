@@ -84,6 +84,8 @@ class SO101Env(gymnasium.Env, ABC):
         self._held_for = 0
         # Looking a part up by name costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
+        kinds = (getattr(mujoco.mjtWarning, f"mjWARN_BAD{quantity}") for quantity in ("QPOS", "QVEL", "QACC"))
+        self._instabilities = [self.data.warning[kind] for kind in kinds]
         self._cubes = {
             f"{color}_cube": (self.data.body(f"{color}_cube"), self.model.geom(f"{color}_cube").id)
             for color in scene.COLORS
@@ -129,9 +131,8 @@ class SO101Env(gymnasium.Env, ABC):
         if np.shape(action) != (len(JOINTS),) or not math.isfinite(sum(action)):
             raise ValueError(f"An action is {len(JOINTS)} finite joint positions, not {action!r}.")
         self.data.ctrl[:] = self.units.to_radians(action)  # MuJoCo clamps it to the joint ranges
-        expected = self.data.time + 1 / FPS
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
-        if abs(self.data.time - expected) > 1e-6:  # MuJoCo resets an unstable state, and its clock, and carries on
+        if any(warning.number for warning in self._instabilities):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
         self._held_for = self._held_for + 1 if self._goal_met() else 0
         success = self._held_for >= HOLD_STEPS

@@ -4,12 +4,12 @@ import importlib
 
 import numpy as np
 import pytest
-import support
 import torch
 from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from safetensors.torch import load_file, save_file
 
+import support
 from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.learner import Learner
 from flowrl.algorithms.ppo import PPOConfig

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import support
 import torch
 from lerobot.policies.smolvla import smolvlm_with_expert
 
+import support
 from flowrl.adapters import smolvla_fused
 
 OPTIONS = {

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import support
 from hypothesis import given
 from hypothesis import strategies as st
 
+import support
 from flowrl.algorithms.advantages import gae, group_advantages
 from flowrl.rewards.env import EnvReward, potential_differences
 from flowrl.rollout.records import Episode, Start

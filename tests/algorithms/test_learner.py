@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import support
 import torch
 
+import support
 from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.learner import Learner
 from flowrl.algorithms.losses import clipped_loss, pool_log_ratio

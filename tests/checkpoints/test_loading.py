@@ -5,11 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
-import support
 import torch
 from lerobot.processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
 from safetensors.torch import load_file, save_file
 
+import support
 from flowrl.errors import FlowRLError
 
 IMAGES = "observation.images."

@@ -1,6 +1,6 @@
 import pytest
-import support
 
+import support
 from flowrl.preflight import software_rendering_warning
 
 

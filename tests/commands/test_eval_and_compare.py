@@ -2,9 +2,9 @@ import json
 import shlex
 from pathlib import Path
 
-import support
 from PIL import Image
 
+import support
 from flowrl import compare
 
 

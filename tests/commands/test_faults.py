@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-import support
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import support
 from flowrl.run_folder import RunFolder
 
 OPTIONS = ("algo.critic_warmup=2", "algo.anchor=0.1", "noise.final_scale=0.5")

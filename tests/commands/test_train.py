@@ -4,12 +4,12 @@ import shlex
 import shutil
 
 import pytest
-import support
 import torch
 import yaml
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import support
 from flowrl.assembly import lerobot_eval_command
 from flowrl.env_config import SO101Config
 from flowrl.evaluation import EvalConfig

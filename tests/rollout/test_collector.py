@@ -2,8 +2,8 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-import support
 
+import support
 from flowrl import seeds
 from flowrl.envs.so101.env import SO101Env
 from flowrl.errors import FlowRLError
