@@ -20,9 +20,16 @@ class LeRobotSuite(gymnasium.Env):
         kind: What `lerobot-eval` takes as ``--env.type``.
         options: Its other ``--env.`` options.
         package: A package to import first, because it registers `kind`.
+        max_steps: Shortens the tasks' time limits.
     """
 
-    def __init__(self, kind: str, options: Mapping[str, Any] | None = None, package: str | None = None) -> None:
+    def __init__(
+        self,
+        kind: str,
+        options: Mapping[str, Any] | None = None,
+        package: str | None = None,
+        max_steps: int | None = None,
+    ) -> None:
         with contextlib.suppress(NoOpenGLError):  # the env may not need it
             choose_backend()
         import draccus
@@ -38,7 +45,7 @@ class LeRobotSuite(gymnasium.Env):
         self._pre, self._post = make_env_pre_post_processors(config, None)
         suites = make_env(config, n_envs=1)
         self._tasks = [(suite, number) for suite, tasks in suites.items() for number in tasks]
-        self._config, self._current = config, self._tasks[0]
+        self._config, self._current, self._max_steps = config, self._tasks[0], max_steps
         self._env, *others = (env for tasks in suites.values() for env in tasks.values())
         for env in others:
             env.close()
@@ -56,7 +63,8 @@ class LeRobotSuite(gymnasium.Env):
         observation, _ = self._env.reset(seed=[seed])
         self.task = "{}/{}".format(*wanted)
         (self.task_description,) = self._env.call("task_description")
-        (self._max_episode_steps,) = self._env.call("_max_episode_steps")
+        (limit,) = self._env.call("_max_episode_steps")
+        self._max_episode_steps = min(limit, self._max_steps or limit)
         return self._observation(observation), {}
 
     def step(self, action: np.ndarray) -> tuple[dict, float, bool, bool, dict]:

@@ -55,12 +55,16 @@ def make_learner(config: TrainingConfig, collector: Collector) -> Learner:
 
 def lerobot_eval_command(checkpoint: Path, env: EnvConfig, evaluation: EvalConfig) -> str:
     """The stock command that evaluates `checkpoint` in this env, quoted for a POSIX shell."""
-    options = {"policy.path": str(checkpoint)} | {f"env.{key}": value for key, value in env.lerobot_options().items()}
+    options: dict[str, object] = {"policy.path": str(checkpoint)} | {
+        f"env.{key}": value for key, value in env.lerobot_options().items()
+    }
     options |= {"eval.n_episodes": evaluation.episodes, "eval.batch_size": min(evaluation.episodes, env.batch, 10)}
     options |= {"seed": evaluation.first_seed}
+    backend = None
+    if isinstance(env, LeRobotConfig):
+        options |= {"eval.max_episode_steps": env.max_steps}
+        backend = os.environ.get("MUJOCO_GL")  # lerobot's own simulators do not look for one
     flags = [f"--{key}={_as_draccus_reads(value)}" for key, value in options.items() if value is not None]
-    # lerobot's own simulators do not look for a GL backend.
-    backend = os.environ.get("MUJOCO_GL") if isinstance(env, LeRobotConfig) else None
     return (f"MUJOCO_GL={shlex.quote(backend)} " if backend else "") + shlex.join(["lerobot-eval", *flags])
 
 

@@ -33,7 +33,7 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     hardware.keep_freed_memory()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
-    _accept_byte_order_marks()
+    _find_package_headers()
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     sys.argv[1:] = [_quote_text(argument, sweeping) for argument in sys.argv[1:]]
 
@@ -82,8 +82,11 @@ def _quote_text(argument: str, sweeping: bool) -> str:
     return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
 
 
-def _accept_byte_order_marks() -> None:
-    """Hydra misses a ``# @package`` line that follows a byte-order mark, and then misplaces the file's settings."""
+def _find_package_headers() -> None:
+    """Hydra misses a ``# @package`` line after a byte-order mark or a ``---``, and misplaces the file's settings."""
     read_header = ConfigSource._get_header_dict
-    mark = codecs.BOM_UTF8.decode()
-    ConfigSource._get_header_dict = staticmethod(lambda config_text: read_header(config_text.removeprefix(mark)))  # type: ignore[method-assign]
+
+    def lenient(config_text: str) -> dict[str, str | None]:
+        return read_header(config_text.removeprefix(codecs.BOM_UTF8.decode()).lstrip().removeprefix("---"))
+
+    ConfigSource._get_header_dict = staticmethod(lenient)  # type: ignore[method-assign]

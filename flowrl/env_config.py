@@ -148,9 +148,14 @@ class LeRobotConfig(EnvConfig):
     type: str = MISSING
     options: dict[str, Any] = field(default_factory=dict)
     package: str | None = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("env", self, max_steps=(1, 1_000_000))
 
     def factory(self) -> EnvFactory:
-        return functools.partial(LeRobotSuite, self.type, self.options, self.package)
+        return functools.partial(LeRobotSuite, self.type, self.options, self.package, self.max_steps)
 
     def lerobot_options(self) -> dict[str, Any]:
         plugin = _PLUGIN if self.type in (*SO101_TASKS, "flowrl_gym") else {"discover_packages_path": self.package}

@@ -112,7 +112,7 @@ def test_pusht_through_train_and_lerobot_eval(tmp_path, capsys):
     }
     policy = support.save_smolvla(tmp_path / "model", sizes=(2, 2), stats=stats)
     arguments = [f"policy.path={policy}", "+policy.cameras={top:observation.image}", "reward.dense=true"]
-    command = train(capsys, "env=pusht", "+env.options.episode_length=12", *arguments)
+    command = train(capsys, "env=pusht", "env.max_steps=12", *arguments)
     stock(f"{command} --output_dir=out --eval.use_async_envs=false", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
@@ -122,7 +122,10 @@ def test_a_gymnasium_mujoco_env_through_train_and_lerobot_eval(tmp_path, capsys)
     policy = support.save_smolvla(tmp_path / "model", sizes=(4, 1))
     env = ["env=gym", "env.id=InvertedPendulum-v5", "+env.kwargs={width:64,height:64}", "+env.cameras={top:render}"]
     env += ["env.state=[observation]", "env.success=terminated", "env.max_steps=8", "env.instruction=Tip it over."]
-    stock(f"{train(capsys, f'policy.path={policy}', *env)} --output_dir=out --eval.use_async_envs=false", tmp_path / "elsewhere")
+    stock(
+        f"{train(capsys, f'policy.path={policy}', *env)} --output_dir=out --eval.use_async_envs=false",
+        tmp_path / "elsewhere",
+    )
     assert list(json.loads((tmp_path / "elsewhere/out/task_descriptions.json").read_text()).values()) == [
         "Tip it over."
     ]

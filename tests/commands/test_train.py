@@ -82,7 +82,10 @@ def test_help(name, capsys):
     assert "== Config ==" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "encode",
+    [str.encode, lambda text: f"---\n{text}".encode(), lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")],
+)
 def test_a_users_yaml_is_read_however_it_was_saved(tmp_path, capsys, encode):
     (tmp_path / "mine/preset").mkdir(parents=True)
     (tmp_path / "mine/preset/mine.yaml").write_bytes(
