@@ -135,11 +135,22 @@ def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypat
     from dataclasses import dataclass
 
     from lerobot.envs import EnvConfig
+    from lerobot.processor import ObservationProcessorStep, PolicyProcessorPipeline
+
+    class Shift(ObservationProcessorStep):
+        def observation(self, observation):
+            return observation | {"observation.state": observation["observation.state"] + 0.5}
+
+        def transform_features(self, features):
+            return features
 
     @EnvConfig.register_subclass("toy_suite")
     @dataclass
     class ToySuite(EnvConfig):
         init_states: bool = True
+
+        def get_env_processors(self):
+            return PolicyProcessorPipeline(steps=[Shift()]), PolicyProcessorPipeline(steps=[])
 
         def sim_settings(self):
             assert not self.init_states
@@ -160,6 +171,9 @@ def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypat
         seen.append((suite.task, suite.task_description, state))
     assert [each[:2] for each in seen[:2]] == [("toys/0", "First."), ("toys/1", "Second.")]
     assert seen[2] == seen[0]
+    raw, processed = support.toy()().reset(seed=4)[0], suite.reset(seed=4)[0]
+    np.testing.assert_allclose(processed["agent_pos"], raw["agent_pos"] + 0.5)
+    np.testing.assert_array_equal(processed["pixels"]["top"], raw["pixels"]["top"])
 
     arguments = [
         f"policy.path={tiny}",

@@ -25,6 +25,9 @@ from flowrl.checkpoints.weights import WEIGHTS, install, merge_peft_adapter, rea
 from flowrl.errors import FlowRLError, require
 
 BACKBONE = "backbone"
+_LIMITS = dict.fromkeys(("num_steps", "num_inference_steps", "max_state_dim", "max_action_dim"), 1000) | dict.fromkeys(
+    ("chunk_size", "n_action_steps"), 10_000
+)
 log = logging.getLogger(__name__)
 
 
@@ -123,6 +126,9 @@ def read_config(folder: Path) -> Any:
         except Exception as error:
             raise FlowRLError(f"{file} is not valid: {error.__cause__ or error}. Correct or restore it.") from error
     config.pretrained_path = None
+    for key, limit in _LIMITS.items():
+        value = getattr(config, key, 1)
+        require(1 <= value <= limit, f"{file} has {key}={value}, but it has to be from 1 to {limit:,}. Correct it.")
     require(config.image_features and config.action_feature, f"{file} lists no camera or no action. Restore it.")
     return config
 

@@ -117,6 +117,12 @@ def test_stock_loads_what_was_saved(folder, tmp_path):
     assert np.abs(stock - base).max() > 0.01
 
 
+def test_the_train_command_takes_it(folder, tmp_path):
+    assert support.run_command("train", support.toy_arguments(folder, "run", "train.iterations=2")) == 0
+    before, after = support.load(folder).trained(), support.load(tmp_path / "run").trained()
+    assert not before["model.action_out_proj.weight"].equal(after["model.action_out_proj.weight"])
+
+
 def test_a_bf16_backbone_leaves_the_expert_exact(folder):
     exact, mixed = support.load(folder), support.load(folder, backbone_dtype="bfloat16")
     assert mixed.encode(mixed.preprocess(*support.observations(mixed))).keys.dtype == torch.bfloat16

@@ -81,8 +81,10 @@ def test_a_subset_of_the_steps_is_drawn_per_decision(adapter):
     policy = support.flow(adapter, ReinFlowConfig())
     rollout = support.explore(policy)
     learner = Learner(policy, ppo(minibatch=100), train_steps=2)
-    steps = next(learner.minibatches(rollout, np.ones(len(rollout.prefixes)), np.random.default_rng(0))).steps
-    assert {tuple(sorted(row)) for row in steps.tolist()} == {(0, 1), (0, 2), (1, 2)}
+    first, second = learner.minibatches(rollout, np.ones(len(rollout.prefixes)), np.random.default_rng(0))
+    assert {tuple(sorted(row)) for row in first.steps.tolist()} == {(0, 1), (0, 2), (1, 2)}
+    both = torch.cat([epoch.steps[epoch.row.argsort()] for epoch in (first, second)], dim=1)
+    assert all(set(row) == {0, 1, 2} for row in both.tolist())
 
 
 def test_small_advantages_are_not_replayed(adapter):

@@ -212,6 +212,7 @@ def test_unusable_stats_are_refused_and_a_dataset_mends_them(tmp_path, same_as_t
         (lambda f: edit_json(f / "config.json", lambda c: c.update(chunk_size="many")), "config.json is not valid"),
         (lambda f: edit_json(f / "config.json", lambda c: c.update(type="act")), "holds a act policy"),
         (lambda f: edit_json(f / "config.json", lambda c: c.update(vlm_model_name="/gone/vlm")), "vlm_model_name"),
+        (lambda f: edit_json(f / "config.json", lambda c: c.update(num_steps=10**9)), "from 1 to 1,000"),
         (lambda f: (f / "config.json").write_text("{"), "Cannot read .*config.json"),
         (lambda f: (f / "config.json").unlink(), "holds no config.json"),
         (lambda f: shutil.rmtree(f / "tokenizer"), "tokenizer/"),
