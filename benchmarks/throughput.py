@@ -53,7 +53,7 @@ class Size:
     same_work: int  # decisions in the comparison of gradients
 
 
-SIZES = {"starter": Size(64, 112, 64, 192, 64), "full": Size(512, 10, 2, 4, 2)}
+SIZES = {"starter": Size(64, 112, 64, 192, 64), "full": Size(512, 10, 4, 8, 2)}
 
 
 class Measure:
@@ -189,6 +189,8 @@ def same_work(adapter: Adapter, plain: reference.Reference, decisions: reference
     learner.objective.measure(rollout, minibatch)
     theirs = replace(decisions, x=chain.x, following=chain.draw, log_prob=chain.distribution.log_prob(chain.draw))
 
+    learner.objective(rollout, minibatch)  # the reference is warm from its own run
+    learner.gradient.zero_()
     plain.policy.zero_grad(set_to_none=False)
     seconds = {"reference": timed(lambda: plain.backward(theirs), device) / count}
     seconds["flowrl"] = timed(lambda: learner.objective(rollout, minibatch), device) / count

@@ -132,8 +132,15 @@ def _norm(module: Any, hidden: Tensor) -> Tensor:
     return F.rms_norm(hidden, hidden.shape[-1:], module.weight.to(hidden.dtype), module.variance_epsilon)
 
 
+def _linear(module: Any, x: Tensor) -> Tensor:
+    """On a CPU, a few rows go through a large matrix twice as fast when the product is taken the other way round."""
+    if x.is_cpu and module.bias is None and module.weight.numel() > 100_000 and x.shape[:-1].numel() <= 64:
+        return (module.weight @ x.flatten(0, -2).T).T.contiguous().unflatten(0, x.shape[:-1])
+    return module(x)
+
+
 def _heads(layer: Any, projection: str, hidden: Tensor) -> Tensor:
-    return getattr(layer.self_attn, projection)(hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
+    return _linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
 
 
 def _rotation(positions: Tensor, head_size: int) -> Rotation:
@@ -166,5 +173,6 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
 
 
 def _finish(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-    hidden = (layer.self_attn.o_proj(attended) + hidden).to(attended.dtype)
-    return hidden + layer.mlp(_norm(layer.post_attention_layernorm, hidden))
+    hidden = (_linear(layer.self_attn.o_proj, attended) + hidden).to(attended.dtype)
+    mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, hidden)
+    return hidden + _linear(mlp.down_proj, mlp.act_fn(_linear(mlp.gate_proj, normed)) * _linear(mlp.up_proj, normed))

@@ -17,6 +17,7 @@ OPTIONS = {
     "empty cameras": {"empty_cameras": 2},
     "special tokens and an empty camera": {"add_image_special_tokens": True, "empty_cameras": 1},
     "two cameras, whole chunk": {"cameras": ("top", "side"), "n_action_steps": 6},
+    "an expert wide enough for the transposed product": {"expert_width_multiplier": 3},
     "aloha": {"adapt_to_pi_aloha": True, "sizes": (14, 14)},
 }
 
