@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -68,9 +68,9 @@ class Simulator:
 
     def __init__(self, make_env: EnvFactory) -> None:
         self._env = make_env()
-        self._inner: Any = self._env.unwrapped
+        self._inner = cast(Any, self._env.unwrapped)
         # `observe` would bypass a wrapper that changes observations.
-        self._lazy: bool = hasattr(self._env.unwrapped, "render_on_step") and not any(
+        self._lazy = hasattr(self._inner, "render_on_step") and not any(
             isinstance(layer, gymnasium.ObservationWrapper) for layer in _layers(self._env)
         )
         if self._lazy:
