@@ -31,3 +31,15 @@ def _works(backend: str) -> bool:
     # PyOpenGL binds a process to the first platform it tries, so each attempt gets a process of its own.
     probe = f"from mujoco.{backend} import GLContext; GLContext(8, 8).make_current()"
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
+
+
+def current_renderer() -> str | None:
+    """The GL driver that has just drawn in this thread, such as ``llvmpipe (LLVM 15.0.6, 256 bits)``, if one has."""
+    if "OpenGL" not in sys.modules:
+        return None
+    from OpenGL import GL, error
+
+    try:
+        return (GL.glGetString(GL.GL_RENDERER) or b"").decode() or None
+    except error.Error:
+        return None

@@ -51,13 +51,6 @@ class Renderer:
         mujoco.mjr_readPixels(image, None, viewport, self._context)
         return image[::-1].copy()
 
-    def describe(self) -> str:
-        """The GL driver's name for itself, such as ``llvmpipe (LLVM 15.0.6, 256 bits)``."""
-        from OpenGL import GL
-
-        self._gl.make_current()
-        return GL.glGetString(GL.GL_RENDERER).decode()
-
 
 def _free(gl: Any, context: mujoco.MjrContext, owner: int) -> None:
     # MuJoCo deletes its buffers from whichever GL context is current, which may be another renderer's.

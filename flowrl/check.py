@@ -100,7 +100,7 @@ def _lines(report: dict[str, Any], spec: EnvSpec, device: torch.device) -> list[
     return [
         f"Weights, statistics, cameras, sizes and units fit. Device: {device}",
         f"Instruction:           {spec.instruction!r}",
-        f"Renderer:              {spec.renderer or 'not reported by this env'}; {cost}",
+        f"Renderer:              {spec.renderer or 'no OpenGL context found'}; {cost}",
         f"Success without noise: {describe(report['noise_free'])}",
         f"Success with noise:    {describe(report['noisy'])}",
         f"Actions out of range:  {report['clipped']:.1%}",

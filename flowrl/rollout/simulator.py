@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from flowrl import seeds
+from flowrl.envs.gl import current_renderer
 from flowrl.errors import FlowRLError, require
 
 EnvFactory = Callable[[], gymnasium.Env]
@@ -27,7 +28,7 @@ class EnvSpec:
     instruction: str
     privileged_size: int
     has_potential: bool
-    renderer: str | None  # the GL driver, where the env says
+    renderer: str | None  # the GL driver, where the env draws with OpenGL
     render_seconds: float | None  # per camera image, where drawing can be told from stepping
 
 
@@ -103,7 +104,6 @@ class Simulator:
             f"The env reports no success: its info has only {sorted(info)}. Make it set info['is_success'], or name "
             "the key with env.success.",
         )
-        renderer = self._attribute("renderer")
         return EnvSpec(
             cameras={key: image.shape for key, image in images.items()},
             first_state=state,
@@ -114,7 +114,7 @@ class Simulator:
             instruction=self._attribute("task_description") or "",
             privileged_size=len(self._attribute("privileged_state", tuple)()),
             has_potential=self._attribute("potential") is not None,
-            renderer=renderer.describe() if hasattr(renderer, "describe") else None,
+            renderer=current_renderer(),
             render_seconds=render_seconds,
         )
 

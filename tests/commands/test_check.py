@@ -1,6 +1,7 @@
 import pytest
 
 import support
+from flowrl.env_config import GymConfig
 from flowrl.preflight import software_rendering_warning
 
 
@@ -8,6 +9,7 @@ def test_the_report(capsys):
     assert support.run_command("check", ["episodes=4", "env.workers=0", "policy.device=cpu"]) == 0
     report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
     assert "ms per frame" in report["Renderer"]
+    assert "no OpenGL" not in report["Renderer"]
     assert "/4, 95% interval" in report["Success without noise"]
     assert "/4, 95% interval" in report["Success with noise"]
     assert float(report["Ratio before updates"].split()[1]) < 1e-3
@@ -51,6 +53,16 @@ def test_wrong_units_are_refused_either_way(tmp_path, refused):
     assert "env.units" in refused("check", "env.units=radians", "env.workers=0")
     in_radians = support.save_smolvla(tmp_path / "model", cameras=("front",), sizes=(6, 6))
     assert "env.units" in refused("check", f"policy.path={in_radians}", "env.workers=0")
+
+
+def test_the_renderer_of_someone_elses_simulator_is_found():
+    pytest.importorskip("imageio")
+    env = GymConfig(
+        id="InvertedPendulum-v5", cameras={"top": "render"}, state=["observation"], success="terminated", workers=1
+    )
+    with env.open_pool() as pool:
+        assert pool.spec.renderer
+        assert pool.spec.render_seconds > 0
 
 
 def test_shaping_needs_a_potential(tiny, refused):
