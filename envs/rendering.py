@@ -38,7 +38,8 @@ class Renderer:
         self._options = mujoco.MjvOption()
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-        weakref.finalize(self, _free, self._gl, self._context, os.getpid())
+        # Not at exit, when MuJoCo may already have closed the EGL display.
+        weakref.finalize(self, _free, self._gl, self._context, os.getpid()).atexit = False
 
     def render(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
         """Return an (height, width, 3) uint8 image."""

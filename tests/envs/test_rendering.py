@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 SCRIPT = """
-import os, sys, flowrl, gymnasium
-image = gymnasium.make("flowrl/SO101Pick-v0").reset(seed=0)[0]["pixels"]["front"]
+import os, sys, tempfile, flowrl, gymnasium
+scratch = tempfile.TemporaryDirectory()  # makes finalisers run after MuJoCo's exit handler
+env = gymnasium.make("flowrl/SO101Pick-v0")  # never closed
+image = env.reset(seed=0)[0]["pixels"]["front"]
 print(os.environ["MUJOCO_GL"], image.std() > 10, "torch" in sys.modules)
 """
 linux = pytest.mark.skipif(sys.platform != "linux", reason="EGL and OSMesa are Linux backends")
@@ -31,6 +33,7 @@ def test_it_renders_with_nothing_set_and_without_torch():
     result = render_elsewhere()
     assert result.stdout.split()[1:] == ["True", "False"]
     assert "Error" not in result.stderr
+    assert result.returncode == 0
 
 
 @linux
