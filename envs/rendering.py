@@ -1,5 +1,6 @@
 """Offscreen MuJoCo rendering that works headless, with one GL context for all the envs of a process."""
 
+import atexit
 import functools
 import importlib
 import os
@@ -38,8 +39,8 @@ class Renderer:
         self._options = mujoco.MjvOption()
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-        # Not at exit, when MuJoCo may already have closed the EGL display.
-        weakref.finalize(self, _free, self._gl, self._context, os.getpid()).atexit = False
+        # Registered after MuJoCo's own exit handler, so that it runs before that one closes the display.
+        atexit.register(weakref.finalize(self, _free, self._gl, self._context, os.getpid()))
 
     def render(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
         """Return an (height, width, 3) uint8 image."""

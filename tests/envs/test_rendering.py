@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 
+import flowrl  # noqa: F401  registers the envs
+
 SCRIPT = """
 import os, sys, tempfile, flowrl, gymnasium
 scratch = tempfile.TemporaryDirectory()  # makes finalisers run after MuJoCo's exit handler
@@ -40,6 +42,7 @@ def test_it_renders_with_nothing_set_and_without_torch():
 def test_a_users_backend_is_kept():
     result = render_elsewhere(MUJOCO_GL="osmesa")
     assert result.stdout.split() == ["osmesa", "True", "False"] or "MUJOCO_GL=osmesa" in result.stderr
+    assert "Exception ignored" not in result.stderr
 
 
 @linux
