@@ -135,7 +135,6 @@ def test_occasional_faults_are_counted_and_lasting_ones_stop_the_run(tiny, tmp_p
 
 
 def test_nothing_outlives_a_killed_trainer_even_a_hung_worker(tiny, tmp_path):
-    shared = set(Path("/dev/shm").glob("*"))
     hang = f"+env.kwargs={{fault:hang,once:{tmp_path / 'hung'}}}"
     process = support.start_process(
         support.run_command, "train", arguments(tiny, tmp_path / "run", "env.workers=2", hang)
@@ -143,6 +142,8 @@ def test_nothing_outlives_a_killed_trainer_even_a_hung_worker(tiny, tmp_path):
     support.wait_for((tmp_path / "hung").exists)
     workers = psutil.Process(process.pid).children()
     assert len(workers) == 2
+    holders = [psutil.Process(process.pid), *workers] if psutil.LINUX else []
+    mapped = {region.path for holder in holders for region in holder.memory_maps()}
     process.kill()
 
     def gone(worker):
@@ -152,4 +153,5 @@ def test_nothing_outlives_a_killed_trainer_even_a_hung_worker(tiny, tmp_path):
             return True
 
     support.wait_for(lambda: all(map(gone, workers)))
-    assert set(Path("/dev/shm").glob("*")) <= shared
+    assert not holders or any("flowrl-images" in path for path in mapped)
+    assert not [path for path in mapped if ("flowrl-images" in path or "/shm/" in path) and os.path.exists(path)]
