@@ -86,10 +86,8 @@ class Learner:
         useful = np.flatnonzero((np.abs(advantages) > self.config.min_advantage) & (executed.numpy() > 0))
         # Each decision goes through its noisy steps in an order of its own, so none is seen twice before all are seen.
         noisy = len(self.policy.noise.noisy_steps)
-        order, count = (
-            rng.permuted(np.tile(np.arange(noisy), (len(row), 1)), axis=1),
-            min(self._train_steps or noisy, noisy),
-        )
+        order = rng.permuted(np.tile(np.arange(noisy), (len(row), 1)), axis=1)
+        count = min(self._train_steps or noisy, noisy)
         for epoch in range(self.config.epochs if len(useful) else 0):
             steps = torch.from_numpy(order.take(epoch * count + np.arange(count), axis=1, mode="wrap"))
             decisions = Decisions(rank, row, executed, torch.from_numpy(advantages).float(), steps)

@@ -26,7 +26,6 @@ class EnvSpec:
     max_steps: int
     fps: float
     instruction: str
-    privileged_size: int
     has_potential: bool
     renderer: str | None  # the GL driver, where the env draws with OpenGL
     render_seconds: float | None  # per camera image, where drawing can be told from stepping
@@ -112,7 +111,6 @@ class Simulator:
             max_steps=int(self._max_steps),
             fps=self._fps,
             instruction=self._attribute("task_description") or "",
-            privileged_size=len(self._attribute("privileged_state", tuple)()),
             has_potential=self._attribute("potential") is not None,
             renderer=current_renderer(),
             render_seconds=render_seconds,
