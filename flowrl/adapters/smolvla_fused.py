@@ -13,9 +13,11 @@ from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TO
 from torch import Tensor
 from torch.nn import functional as F
 
+from flowrl.adapters.linear import linear
 from flowrl.adapters.prefix import Prefix, masked_mean
 
 _ROPE_WAVELENGTH = 10_000  # lerobot's, whatever the backbone's config says
+_CPU_PIXELS = 512 * 512
 Rotation = tuple[Tensor, Tensor]
 
 
@@ -64,11 +66,25 @@ def _embed(policy: Any, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
 
     parts = []
     for index, image in enumerate(images):
-        seen = [both.embed_image(image) * scale] if index < present else []
+        seen = [_see(both.get_vlm_model(), image) * scale] if index < present else []
         parts += [*special(model.global_image_start_token), *seen, *special(model.image_end_token)]
     words = both.embed_language_tokens(batch[OBS_LANGUAGE_TOKENS]) * scale
     mask = F.pad(batch[OBS_LANGUAGE_ATTENTION_MASK].bool(), (sum(part.shape[1] for part in parts), 1), value=True)
     return torch.cat([*parts, words, state], dim=1), mask
+
+
+def _see(vlm: Any, images: Tensor) -> Tensor:
+    """lerobot's `embed_image`. A CPU takes a few images at a time, so that their activations stay in its caches."""
+    vision, seen = vlm.vision_model, []
+    at_once = max(1, _CPU_PIXELS // images[0, 0].numel()) if images.is_cpu else len(images)
+    for part in images.to(vision.dtype).split(at_once):
+        patches = torch.ones_like(part[:, 0, :: vision.patch_size, :: vision.patch_size], dtype=torch.bool)
+        # The embeddings come out transposed, and every later residual would inherit those strides.
+        hidden = vision.embeddings(part, patches).contiguous()
+        for layer in vision.encoder.layers:
+            hidden = layer(hidden, None)
+        seen.append(vision.post_layernorm(hidden))
+    return vlm.connector(torch.cat(seen))
 
 
 class FusedVelocity:
@@ -132,15 +148,8 @@ def _norm(module: Any, hidden: Tensor) -> Tensor:
     return F.rms_norm(hidden, hidden.shape[-1:], module.weight.to(hidden.dtype), module.variance_epsilon)
 
 
-def _linear(module: Any, x: Tensor) -> Tensor:
-    """On a CPU, a few rows go through a large matrix twice as fast when the product is taken the other way round."""
-    if x.is_cpu and module.bias is None and module.weight.numel() > 100_000 and x.shape[:-1].numel() <= 64:
-        return (module.weight @ x.flatten(0, -2).T).T.contiguous().unflatten(0, x.shape[:-1])
-    return module(x)
-
-
 def _heads(layer: Any, projection: str, hidden: Tensor) -> Tensor:
-    return _linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
+    return linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
 
 
 def _rotation(positions: Tensor, head_size: int) -> Rotation:
@@ -173,6 +182,6 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
 
 
 def _finish(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-    hidden = (_linear(layer.self_attn.o_proj, attended) + hidden).to(attended.dtype)
+    hidden = (linear(layer.self_attn.o_proj, attended) + hidden).to(attended.dtype)
     mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, hidden)
-    return hidden + _linear(mlp.down_proj, mlp.act_fn(_linear(mlp.gate_proj, normed)) * _linear(mlp.up_proj, normed))
+    return hidden + linear(mlp.down_proj, mlp.act_fn(linear(mlp.gate_proj, normed)) * linear(mlp.up_proj, normed))

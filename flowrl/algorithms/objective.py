@@ -119,7 +119,7 @@ class Objective:
         loss = (losses * counted).sum() / ratios
 
         drift = torch.zeros((), device=device)
-        if self.anchor is not None:
+        if self.anchor is not None and torch.is_grad_enabled():  # measuring the KL does not need it
             with torch.no_grad():
                 original, _ = self.anchor.transition(prefix, chain)
             moved = (mean - original) / chain.std
