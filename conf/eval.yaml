@@ -2,6 +2,7 @@ defaults:
   - eval_schema
   - quiet
   - env: so101_pick
+  - reward: env
   - _self_
 
 hydra:

@@ -22,30 +22,42 @@ from flowrl.evaluation import EvalConfig
 from flowrl.noise import NoiseConfig
 from flowrl.policy import FlowRL
 from flowrl.preflight import check_fit
+from flowrl.rewards.config import LearnedReward
+from flowrl.rewards.env import Reward
+from flowrl.rewards.judge import ModelJudge
 from flowrl.rollout.collector import Collector
 from flowrl.rollout.pool import EnvPool
+from flowrl.rollout.records import Judge
 
 
 @contextlib.contextmanager
 def open_envs(env: EnvConfig, policy: PolicyConfig) -> Iterator[EnvPool]:
     if policy.threads:
         torch.set_num_threads(policy.threads)
-    cameras = read_config(locate(policy.path, policy.revision)).image_features
+    cameras = read_config(locate(policy.path, policy.revision), warn=False).image_features
     env.follow([feature.shape[1:] for key, feature in cameras.items() if not is_placeholder(key)])
     with env.open_pool() as pool:
         yield pool
 
 
-def make_collector(policy: PolicyConfig, noise: NoiseConfig, pool: EnvPool, world: World | None = None) -> Collector:
+def make_judge(reward: Reward) -> Judge | None:
+    return ModelJudge(reward) if isinstance(reward, LearnedReward) else None
+
+
+def make_collector(
+    policy: PolicyConfig, noise: NoiseConfig, pool: EnvPool, world: World | None = None, judge: Judge | None = None
+) -> Collector:
     """Load a policy for these envs, and refuse it if it does not fit them."""
     adapter = load_adapter(policy, pool.spec.cameras)
     check_fit(adapter, pool.spec, policy.allow_small_images)
-    return Collector(FlowRL(adapter, noise.build(adapter.steps, adapter.executed, adapter.action_size)), pool, world)
+    return Collector(
+        FlowRL(adapter, noise.build(adapter.steps, adapter.executed, adapter.action_size)), pool, world, judge
+    )
 
 
 def make_learner(config: TrainingConfig, collector: Collector) -> Learner:
     require(
-        collector.pool.spec.has_potential or not config.reward.shaping,
+        collector.pool.spec.has_potential or not getattr(config.reward, "shaping", 0),
         "reward.shaping needs an env with a potential() method. Set reward.shaping=0.",
     )
     return Learner(

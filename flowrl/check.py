@@ -12,8 +12,10 @@ from flowrl import assembly, cli, hardware, seeds
 from flowrl.algorithms.learner import Learner
 from flowrl.config import TrainingConfig
 from flowrl.errors import require, require_within
-from flowrl.evaluation import Evaluation, describe, evaluate
+from flowrl.evaluation import Evaluation, evaluate
 from flowrl.preflight import low_success_warning
+from flowrl.rates import describe
+from flowrl.rewards.judge import verdict_metrics
 from flowrl.rollout.records import Rollout, Start
 from flowrl.rollout.simulator import EnvSpec
 from flowrl.rollout.store import PrefixStore
@@ -32,7 +34,7 @@ def check(config: CheckConfig) -> dict[str, Any]:
     """Refuse what cannot work; measure and print the rest."""
     env_seeds = seeds.VALIDATION[-config.episodes :]
     with assembly.open_envs(config.env, config.policy) as pool:
-        collector = assembly.make_collector(config.policy, config.noise, pool)
+        collector = assembly.make_collector(config.policy, config.noise, pool, judge=assembly.make_judge(config.reward))
         learner, device = assembly.make_learner(config, collector), collector.policy.adapter.device
         clean = evaluate(collector, env_seeds)
         with contextlib.closing(PrefixStore(device, config.memory)) as prefixes:
@@ -54,6 +56,7 @@ def check(config: CheckConfig) -> dict[str, Any]:
         "noisy": Evaluation(rollout.episodes + rollout.faulty, pool.spec.fps).summary(),
         "clipped": _share_clipped(clean, pool.spec),
         "ratio_error": ratio_error,
+        "verdicts": verdict_metrics(rollout.episodes, pool.spec.knows_success),
         "minutes": (train.iterations * train.episodes * (playing + updating) + held_out * playing) / 60,
         "prefixes_gb": prefixes_gb,
         "ram_gb": ram + min(prefixes_gb, config.memory.ram_gb) + training_gb,
@@ -90,7 +93,10 @@ def _lines(report: dict[str, Any], spec: EnvSpec, device: torch.device) -> list[
     cost = "drawn at every step" if spec.render_seconds is None else f"{1000 * spec.render_seconds:.1f} ms per frame"
     gpu = f", {report['gpu_gb']:.1f} GB on the GPU" if device.type == "cuda" else ""
     clean, noisy = (report[name]["successes"] / report[name]["episodes"] for name in ("noise_free", "noisy"))
+    verdicts = report["verdicts"]
+    shares = ", ".join(f"{name.removeprefix('reward/')} {share:.0%}" for name, share in verdicts.items())
     warnings = [
+        verdicts.get("reward/agreement", 1) < 0.8 and "The reward model often disagrees with the env.",
         low_success_warning(clean),
         noisy < clean / 3 and "The noise destroys most successes. Set noise.calibrate=true.",
         report["clipped"] > 0.1 and "Many actions are outside the env's range. Check the units and the statistics.",
@@ -103,6 +109,7 @@ def _lines(report: dict[str, Any], spec: EnvSpec, device: torch.device) -> list[
         f"Renderer:              {spec.renderer or 'no OpenGL context found'}; {cost}",
         f"Success without noise: {describe(report['noise_free'])}",
         f"Success with noise:    {describe(report['noisy'])}",
+        *([f"Reward model:          {shares}"] if verdicts else []),
         f"Actions out of range:  {report['clipped']:.1%}",
         f"Ratio before updates:  within {report['ratio_error']:.1e} of 1",
         f"Expected time:         {report['minutes']:.0f} minutes",

@@ -21,7 +21,10 @@ from omegaconf.errors import OmegaConfBaseException
 from flowrl import hardware
 from flowrl.errors import FlowRLError
 
-_TEXT_KEYS = ("path", "dir", "baseline", "instruction", "meshes", "stats", "revision", "backbone", "repo_id", "shared")
+_TEXT_KEYS = {
+    *("path", "dir", "baseline", "a", "b", "backbone", "dataset", "labels", "cache", "meshes", "stats"),
+    *("instruction", "revision", "repo_id", "shared"),
+}
 
 
 def run(name: str, schema: type, command: Callable[[Any], object]) -> None:

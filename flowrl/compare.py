@@ -13,7 +13,7 @@ from typing import Any
 from flowrl import cli, comparison, hardware
 from flowrl.checkpoints.locate import read_json
 from flowrl.errors import FlowRLError, require, require_within
-from flowrl.run_folder import write_atomically
+from flowrl.files import write_atomically
 
 _SAME_FOR_ALL = re.compile(r"[+~]*(seed|env|train|eval|run)[.=]")
 

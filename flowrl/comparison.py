@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from flowrl.evaluation import describe
+from flowrl.rates import describe
 
 _WARM_UP = 2  # iterations: the first builds the envs and updates only the critic, the second first allocates the rest
 Results = dict[str, dict[str, Any]]

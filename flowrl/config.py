@@ -1,7 +1,10 @@
 """The settings of each command, and the choices that Hydra offers for each group."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
 
+import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
@@ -10,9 +13,10 @@ from flowrl.algorithms.config import AlgoConfig
 from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.ppo import PPOConfig
 from flowrl.env_config import SO101_TASKS, EnvConfig, GymConfig, LeRobotConfig, SO101Config
-from flowrl.errors import require, require_within
+from flowrl.errors import FlowRLError, require, require_within
 from flowrl.noise import NoiseConfig, ReinFlowConfig, SDEConfig, SmoothConfig
-from flowrl.rewards.env import EnvReward
+from flowrl.rewards.config import ClassifierReward, CustomReward, RobometerReward, TOPReward
+from flowrl.rewards.env import EnvReward, Reward
 from flowrl.trainer import Settings
 
 
@@ -22,7 +26,7 @@ class TrainingConfig(Settings):
     env: EnvConfig = MISSING
     noise: NoiseConfig = MISSING
     algo: AlgoConfig = MISSING
-    reward: EnvReward = MISSING
+    reward: Reward = MISSING
 
     def __post_init__(self) -> None:
         require_within("", self, seed=(0, 2**32))
@@ -33,12 +37,47 @@ class TrainingConfig(Settings):
         )
 
 
-_GROUPS: dict[str, dict[str, object]] = {
+_GROUPS: dict[str, dict[str, Any]] = {
     "env": {task: SO101Config(task=task) for task in SO101_TASKS} | {"gym": GymConfig, "lerobot": LeRobotConfig},
     "noise": {"reinflow": ReinFlowConfig, "smooth": SmoothConfig, "sde": SDEConfig},
     "algo": {"ppo": PPOConfig, "grpo": GRPOConfig},
-    "reward": {"env": EnvReward},
+    "reward": {
+        "env": EnvReward,
+        "classifier": ClassifierReward,
+        "robometer": RobometerReward,
+        "topreward": TOPReward,
+        "custom": CustomReward,
+    },
 }
 for _group, _choices in _GROUPS.items():
     for _name, _node in _choices.items():
         ConfigStore.instance().store(_name, _node, group=_group)
+
+
+def as_yaml(config: TrainingConfig) -> str:
+    """A run's ``config.yaml``: every setting, and under ``groups`` what was chosen for each group."""
+    groups = {
+        group: name
+        for group, choices in _GROUPS.items()
+        for name, node in choices.items()
+        if type(getattr(config, group)) is node or name == getattr(getattr(config, group), "task", None)
+    }
+    return yaml.safe_dump({"groups": groups} | asdict(config), allow_unicode=True, sort_keys=False)
+
+
+def read_run(folder: Path) -> TrainingConfig:
+    """The settings that a run was made with. Any that its release did not have yet take their defaults."""
+    file = folder / "config.yaml"
+    try:
+        saved = yaml.safe_load(file.read_bytes())
+        kinds = {field.name: field.type for field in fields(TrainingConfig)}
+        for group, name in saved.pop("groups").items():
+            node = _GROUPS[group][name]
+            kinds[group] = node if isinstance(node, type) else type(node)
+        return TrainingConfig(**{key: _rebuild(kinds[key], value) for key, value in saved.items()})
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise FlowRLError(f"Cannot read {file} ({error!r}). Restore it, or set env and baseline yourself.") from error
+
+
+def _rebuild(kind: Any, value: Any) -> Any:
+    return kind(**value) if isinstance(value, dict) else kind(value)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
+from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE, SUCCESS
 from omegaconf import MISSING
 from tqdm import tqdm
 
@@ -52,7 +53,8 @@ def record(config: DemosConfig) -> Path:
                 for step, observation in shown.observations.items():
                     images = {f"{OBS_IMAGES}.{camera}": image for camera, image in observation["pixels"].items()}
                     rest = {OBS_STATE: observation["agent_pos"], ACTION: shown.actions[step], "task": shown.instruction}
-                    dataset.add_frame(images | rest)
+                    succeeds = np.array([shown.success and step == len(shown.actions) - 1])
+                    dataset.add_frame(images | rest | {SUCCESS: succeeds})
                 dataset.save_episode()
                 successes += shown.success
         finally:
@@ -63,7 +65,7 @@ def record(config: DemosConfig) -> Path:
 
 def _features(env: Any, image_type: str) -> dict[str, dict[str, Any]]:
     joints = {"dtype": "float32", "shape": (len(env.joint_names),), "names": list(env.joint_names)}
-    return {OBS_STATE: joints, ACTION: joints} | {
+    return {OBS_STATE: joints, ACTION: joints, SUCCESS: {"dtype": "bool", "shape": (1,), "names": None}} | {
         f"{OBS_IMAGES}.{camera}": {"dtype": image_type, "shape": space.shape, "names": ["height", "width", "channels"]}
         for camera, space in env.observation_space["pixels"].items()
     }

@@ -76,10 +76,10 @@ def slurm_variables(environ: dict[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def join(device_name: str) -> Iterator[World]:
+def join(device_name: str, key: str = "policy.device") -> Iterator[World]:
     """Join the other ranks, if torchrun or Slurm started any."""
     os.environ.update(slurm_variables(dict(os.environ)))
-    device = choose_device(device_name)
+    device = choose_device(device_name, key)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World()
         return

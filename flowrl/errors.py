@@ -1,7 +1,9 @@
 """The one exception that commands print without a traceback, and checks that raise it."""
 
+import importlib
 import math
 from collections.abc import Collection
+from typing import Any
 
 
 class FlowRLError(Exception):
@@ -24,3 +26,12 @@ def require_within(group: str, settings: object, **limits: tuple[float, float]) 
 
 def require_choice(key: str, value: str, choices: Collection[str]) -> None:
     require(value in choices, f"{key}={value} is unknown. Choose one of: {', '.join(choices)}.")
+
+
+def require_package(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise FlowRLError(
+            f"This needs {module} ({error}). Install flowrl's `{extra}` extra: in a clone, `uv sync --extra {extra}`."
+        ) from error

@@ -8,10 +8,13 @@ from omegaconf import MISSING
 
 from flowrl import assembly, cli, distributed
 from flowrl.adapters.loading import PolicyConfig
+from flowrl.adapters.stock import StockPolicy
 from flowrl.config import EnvConfig
-from flowrl.evaluation import EvalConfig, Evaluation, describe, evaluate, paired_test
+from flowrl.evaluation import EvalConfig, Evaluation, evaluate
+from flowrl.files import fresh_folder, write_atomically
 from flowrl.noise import SmoothConfig
-from flowrl.run_folder import fresh_folder, write_atomically
+from flowrl.rates import describe, paired_test
+from flowrl.rewards.env import Reward
 from flowrl.video import film_grid
 
 
@@ -20,6 +23,7 @@ class EvaluationConfig:
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     baseline: str | None = None  # another checkpoint, or `starter`
     env: EnvConfig = MISSING
+    reward: Reward = MISSING  # a learned one judges an env that reports no success
     eval: EvalConfig = field(default_factory=EvalConfig)
     dir: str | None = None  # for eval.json and the videos; unset: a new folder in outputs/
 
@@ -31,10 +35,12 @@ def run(config: EvaluationConfig) -> dict[str, Any]:
     results: dict[str, Evaluation] = {}
     with distributed.join(config.policy.device) as world, assembly.open_envs(config.env, config.policy) as pool:
         folder = world.on_main(lambda: fresh_folder(config.dir, "outputs", "eval"))
+        judge = None if pool.spec.knows_success else assembly.make_judge(config.reward)
         for name, policy in policies.items():
-            collector = assembly.make_collector(policy, SmoothConfig(), pool, world)
-            with collector.policy.adapter.as_stock_loads_it():
-                results[name] = evaluate(collector, config.eval.test_seeds, config.eval.videos)
+            collector = assembly.make_collector(policy, SmoothConfig(), pool, world, judge)
+            stock = StockPolicy.of(collector.policy.adapter)
+            results[name] = evaluate(collector, config.eval.test_seeds, config.eval.videos, stock=stock)
+            del collector, stock  # before the next is loaded
     report = {name: result.summary() for name, result in results.items()}
     if "baseline" in results:
         report["paired"] = paired_test(results["policy"].outcomes, results["baseline"].outcomes)

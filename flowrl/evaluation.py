@@ -1,14 +1,15 @@
-"""Success rates with intervals, and paired comparisons, of policies without exploration noise."""
+"""Plays a policy without exploration noise, and sums up how it did."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from flowrl import seeds
+from flowrl.adapters.stock import StockPolicy
 from flowrl.errors import require_within
+from flowrl.rates import rate
 from flowrl.rollout.collector import Collector
 from flowrl.rollout.records import Episode, Start
 
@@ -37,18 +38,6 @@ class EvalConfig:
         return seeds.TEST[self.first_seed :][: self.episodes]
 
 
-def wilson(successes: int, episodes: int) -> tuple[float, float]:
-    """The 95% Wilson interval."""
-    low, high = binomtest(successes, episodes).proportion_ci(method="wilson")
-    return float(low), float(high)
-
-
-def describe(result: dict[str, Any]) -> str:
-    """One line for people, from `Evaluation.summary`."""
-    successes, episodes, (low, high) = result["successes"], result["episodes"], result["ci95"]
-    return f"{successes / episodes:.1%} ({successes}/{episodes}, 95% interval {low:.1%} to {high:.1%})"
-
-
 def jerk(episode: Episode, fps: float) -> float:
     """The rms third derivative of the commanded actions, in the env's action units per second cubed."""
     if episode.steps < 4:
@@ -72,31 +61,26 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         times = [episode.steps / self.fps for episode in self.episodes if episode.success]
         tasks = sorted({episode.task for episode in self.episodes})
-        by_task = {task: _rate([each for each in self.episodes if each.task == task]) for task in tasks}
-        return _rate(self.episodes) | {
+        by_task = {task: rate([each.success for each in self.episodes if each.task == task]) for task in tasks}
+        return rate(self.outcomes) | {
             "seconds_to_success": float(np.mean(times)) if times else None,
             "jerk": float(np.mean([jerk(each, self.fps) for each in self.episodes if not each.fault] or [0])),
             "faults": sum(bool(episode.fault) for episode in self.episodes),
+            "judged_by": "env" if all(episode.verdict is None for episode in self.episodes) else "model",
             "tasks": by_task if len(tasks) > 1 else {},
         }
 
 
-def _rate(episodes: Sequence[Episode]) -> dict[str, Any]:
-    successes = sum(episode.success for episode in episodes)
-    return {"successes": successes, "episodes": len(episodes), "ci95": list(wilson(successes, len(episodes)))}
-
-
 def evaluate(
-    collector: Collector, env_seeds: Sequence[int], videos: int = 0, stop: Callable[[], bool] = bool
+    collector: Collector,
+    env_seeds: Sequence[int],
+    videos: int = 0,
+    stop: Callable[[], bool] = bool,
+    stock: StockPolicy | None = None,
 ) -> Evaluation:
     """A seed fixes the start and the flow's initial noise, so evaluations on the same seeds are paired."""
-    rollout = collector.collect([Start(seed, film=n < videos) for n, seed in enumerate(env_seeds)], stop=stop)
+    rollout = collector.collect(
+        [Start(seed, film=n < videos) for n, seed in enumerate(env_seeds)], stop=stop, stock=stock
+    )
     episodes = sorted(rollout.episodes + rollout.faulty, key=lambda episode: episode.start.seed)
     return Evaluation(episodes, collector.pool.spec.fps)
-
-
-def paired_test(policy: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
-    """McNemar's exact test, two-sided, on outcomes from the same starts."""
-    gained, lost = int((policy & ~baseline).sum()), int((~policy & baseline).sum())
-    p_value = float(binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0
-    return {"gained": gained, "lost": lost, "p_value": p_value}

@@ -11,23 +11,24 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flowrl.errors import FlowRLError, require
 
 GB = 1e9
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, key: str = "policy.device") -> torch.device:
     """`auto` is CUDA, then MPS, then the CPU. Under a launcher, each local rank gets its own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise FlowRLError(f"policy.device={name} is unknown. Choose auto, cpu, cuda, cuda:N or mps.") from None
+        raise FlowRLError(f"{key}={name} is unknown. Choose auto, cpu, cuda, cuda:N or mps.") from None
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     count = counts.get(device.type, 0)
-    require((device.index or 0) < count, f"policy.device={name} is not on this machine. Use policy.device=auto.")
+    require((device.index or 0) < count, f"{key}={name} is not on this machine. Use {key}=auto.")
     if device.type == "cuda":
         rank = int(os.environ.get("LOCAL_RANK", 0))
         device = torch.device("cuda", rank % count if device.index is None else device.index)
@@ -89,6 +90,22 @@ def threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def deterministic() -> Iterator[None]:
+    """Kernels that give the same bits on every run: one thread, plain attention, and no atomic additions."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    enabled, lenient = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with threads(1), sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=lenient)
 
 
 def keep_freed_memory() -> None:

@@ -36,7 +36,7 @@ class Monitor:
             summary = Summary(value=[Summary.Value(tag="held_out/video", image=image)])
             self._writer._get_file_writer().add_summary(summary, iteration)
         self._writer.flush()
-        labels = {"train/success": "success", "held_out/success": "held out"}
+        labels = {"train/success": "success", "reward/model_success": "model says", "held_out/success": "held out"}
         self._shown |= {label: f"{metrics[name]:.0%}" for name, label in labels.items() if name in metrics}
         self._bar.set_postfix(self._shown, refresh=False)
         if iteration:

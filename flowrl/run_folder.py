@@ -5,13 +5,9 @@ then switched in one step, as in lerobot's own runs.
 """
 
 import contextlib
-import fcntl
-import json
 import os
 import pickle
 import shutil
-import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +18,10 @@ from safetensors import SafetensorError
 
 from flowrl.adapters.base import Adapter
 from flowrl.errors import FlowRLError, require, require_within
+from flowrl.files import LOCK, locked, sync, write_atomically
 
 RL_STATE = "rl_state.pt"
 FORMAT_VERSION = 1
-_LOCK = ".flowrl.lock"
 
 
 @dataclass
@@ -47,31 +43,28 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self, resume: bool = False) -> Iterator[None]:
-        """Hold the folder for one run. The kernel releases the lock however the process ends."""
+        """Hold the folder for one run."""
         new = not self.path.exists()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            names = set(os.listdir(self.path))
-            require(
-                not names or _LOCK in names,
-                f"{self.path} is not empty, and it is not a flowrl run. Choose another run.dir.",
-            )
-            lock = (self.path / _LOCK).open("a")
-        except OSError as error:
-            raise FlowRLError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from error
-        with lock:
+        with contextlib.ExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FlowRLError(f"Another run is using {self.path}. Stop it, or choose another run.dir.") from None
+                self.path.mkdir(parents=True, exist_ok=True)
+                names = set(os.listdir(self.path))
+                require(
+                    not names or LOCK in names,
+                    f"{self.path} is not empty, and it is not a flowrl run. Choose another run.dir.",
+                )
+                refusal = f"Another run is using {self.path}. Stop it, or choose another run.dir."
+                stack.enter_context(locked(self.path, refusal))
+            except OSError as error:
+                raise FlowRLError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from error
             require(
-                resume or os.listdir(self.path) == [_LOCK],
+                resume or os.listdir(self.path) == [LOCK],
                 f"{self.path} already holds a run. Add run.resume=true to continue it, or choose another run.dir.",
             )
             try:
                 yield
             finally:
-                if new and os.listdir(self.path) == [_LOCK]:  # the run was refused before it wrote anything
+                if new and os.listdir(self.path) == [LOCK]:  # the run was refused before it wrote anything
                     shutil.rmtree(self.path)
 
     def load_state(self) -> dict[str, Any] | None:
@@ -106,9 +99,9 @@ class RunFolder:
             adapter.save(partial, home=self.last)
             torch.save({"format_version": FORMAT_VERSION} | state, partial / RL_STATE)
             for path in (*partial.rglob("*"), partial):
-                _sync(path)
+                sync(path)
             partial.rename(step)
-            _sync(self._steps)
+            sync(self._steps)
             self._link(self.last, iteration)
         except Exception as error:
             shutil.rmtree(partial, ignore_errors=True)
@@ -141,32 +134,10 @@ class RunFolder:
         if link.is_dir() and not link.is_symlink():  # the run was copied by a tool that follows links
             shutil.rmtree(link)
         fresh.replace(link)
-        _sync(self.path)
+        sync(self.path)
 
 
-def write_atomically(file: Path, content: str | dict[str, Any]) -> None:
-    """Write text, or a dict as JSON."""
-    text = content if isinstance(content, str) else json.dumps(content, indent=2, ensure_ascii=False) + "\n"
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    _sync(partial)
-    partial.replace(file)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def fresh_folder(path: str | None, parent: str, name: str) -> Path:
-    """Make `path`, which may not hold anything yet, or else a new folder in `parent`."""
-    if path is None:
-        os.makedirs(parent, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=time.strftime(f"{name}_%Y-%m-%d_%H-%M-%S_"), dir=parent))
-    folder = Path(path).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    require(not any(folder.iterdir()), f"{folder} is not empty. Choose another dir.")
-    return folder
+def find_run(checkpoint: Path) -> Path | None:
+    """The run folder that a checkpoint lies in, if any. A copy may hold `last` as a folder instead of a link."""
+    run = checkpoint.parent.parent if checkpoint.parent.name == "steps" else checkpoint.parent
+    return run if (checkpoint / RL_STATE).is_file() and (run / "config.yaml").is_file() else None

@@ -16,21 +16,22 @@ from typing import Any
 
 import psutil
 import torch
-import yaml
 
 from flowrl import assembly, cli, distributed
 from flowrl.adapters.base import Adapter
-from flowrl.config import TrainingConfig
-from flowrl.evaluation import describe
+from flowrl.config import TrainingConfig, as_yaml
+from flowrl.rates import describe
+from flowrl.rewards.config import LearnedReward
 from flowrl.rollout.collector import Interrupted
 from flowrl.run_folder import RunFolder
 from flowrl.trainer import Trainer
 
 log = logging.getLogger("flowrl.train")
-# Settings that may differ when a run resumes. The policy's path may too, because its weights are compared instead.
+# Settings that may differ when a run resumes. A model's path may too, because its contents are compared instead.
 _FREE = {
     "policy": {"path", "revision", "device", "backbone_dtype", "threads", "allow_small_images", "stats"},
     "env": {"batch", "workers", "timeout", "max_restarts"},
+    "reward": {"path", "device", "batch_size"},
 }
 
 
@@ -43,14 +44,14 @@ def train(config: TrainingConfig) -> dict[str, Any] | None:
         folder = RunFolder(world.on_main(lambda: config.run.dir or _new_folder(restarted)), config.run.keep)
         world.on_main(lambda: stack.enter_context(folder.claim(config.run.resume or restarted)))
         pool = stack.enter_context(assembly.open_envs(config.env, config.policy))
-        collector = assembly.make_collector(config.policy, config.noise, pool, world)
+        collector = assembly.make_collector(
+            config.policy, config.noise, pool, world, assembly.make_judge(config.reward)
+        )
         learner = assembly.make_learner(config, collector)
         trainer = Trainer(
             collector, learner, folder, config, config.reward, _identity(config, collector.policy.adapter)
         )
-        world.on_main(
-            lambda: folder.write("config.yaml", yaml.safe_dump(asdict(config), allow_unicode=True, sort_keys=False))
-        )
+        world.on_main(lambda: folder.write("config.yaml", as_yaml(config)))
         log.info("Watch this run with: %s", shlex.join(["tensorboard", "--logdir", str(folder.path)]))
         try:
             summary = trainer.run(stop)
@@ -110,6 +111,8 @@ def _identity(config: TrainingConfig, adapter: Adapter) -> dict[str, Any]:
     for group in ("policy", "env", "noise", "algo", "reward"):
         settings = asdict(getattr(config, group))
         identity |= {f"{group}.{key}": value for key, value in settings.items() if key not in _FREE.get(group, ())}
+    if isinstance(config.reward, LearnedReward):
+        identity["the reward model's fingerprint"] = config.reward.identity()["fingerprint"]
     return identity
 
 

@@ -4,28 +4,32 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from flowrl import calibration, hardware, seeds
+from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms.learner import Learner
 from flowrl.checkpoints.weights import read_weights
 from flowrl.errors import require, require_within
-from flowrl.evaluation import EvalConfig, describe, evaluate
+from flowrl.evaluation import EvalConfig, evaluate
 from flowrl.monitor import Monitor
 from flowrl.noise import NoiseConfig
 from flowrl.preflight import low_success_warning
-from flowrl.rewards.env import EnvReward
+from flowrl.rates import describe
+from flowrl.rewards.config import LearnedReward
+from flowrl.rewards.env import EnvReward, Reward
+from flowrl.rewards.judge import verdict_metrics
 from flowrl.rollout.collector import Collector, Interrupted
-from flowrl.rollout.records import Episode, Rollout, Start
+from flowrl.rollout.records import Rollout, Start
 from flowrl.rollout.store import MemoryConfig, PrefixStore
 from flowrl.run_folder import RunConfig, RunFolder
 
 log = logging.getLogger(__name__)
-Reward = Callable[[Sequence[Episode], float], list[np.ndarray]]
+_IN_HISTORY = ("train/success", "held_out/success", "time/iteration", "reward/")
 
 
 @dataclass
@@ -88,6 +92,10 @@ class Trainer:
         self._collector, self._learner, self._folder, self._settings = collector, learner, folder, settings
         self._reward, self._identity = reward or EnvReward(), identity or {}
         self._policy, self._world = collector.policy, collector.world
+        require(
+            collector.judge or not isinstance(reward, LearnedReward),
+            "A learned reward needs its verdicts. Build the Collector with judge=ModelJudge(reward).",
+        )
         self.progress, self._saved = Progress(), -1
         self._restore()
         self._began = time.perf_counter() - self.progress.seconds
@@ -140,6 +148,7 @@ class Trainer:
         sigmas = zip(self._policy.noise.noisy_steps, self._policy.noise.sigma().mean(1).tolist(), strict=True)
         return (
             metrics
+            | verdict_metrics(rollout.episodes, self._collector.pool.spec.knows_success)
             | {f"time/{phase}": value for phase, value in seconds.items()}
             | {f"sigma/step_{step}": sigma for step, sigma in sigmas}
             | {f"memory/prefixes_{tier}_gb": size / hardware.GB for tier, size in store.bytes.items()}
@@ -155,7 +164,7 @@ class Trainer:
 
     def _begin(self, stop: Callable[[], bool]) -> None:
         settings, progress = self._settings, self.progress
-        progress.baseline = self._test(stop)
+        progress.baseline = self._test(StockPolicy.of(self._policy.adapter), stop)
         log.info("Before training: %s", describe(progress.baseline))
         if warning := low_success_warning(progress.baseline["successes"] / progress.baseline["episodes"]):
             log.warning(warning)
@@ -169,9 +178,7 @@ class Trainer:
         """Validate, log and save, as far as each is due after this iteration."""
         settings, progress, films = self._settings, self.progress, []
         due = progress.iteration % settings.eval.every == 0 or progress.iteration == settings.train.iterations
-        if not settings.eval.validation_episodes:
-            progress.best_iteration = -1
-        elif due:
+        if due and settings.eval.validation_episodes:
             held_out = evaluate(
                 self._collector, seeds.VALIDATION[: settings.eval.validation_episodes], settings.eval.videos
             )
@@ -181,9 +188,7 @@ class Trainer:
             if success >= progress.best_success:
                 progress.best_success, progress.best_iteration = success, progress.iteration
         monitor.log(progress.iteration, metrics, films)
-        kept = {
-            name: metrics[name] for name in ("train/success", "held_out/success", "time/iteration") if name in metrics
-        }
+        kept = {name: value for name, value in metrics.items() if name.startswith(_IN_HISTORY)}
         seconds = time.perf_counter() - self._began
         progress.history.append(
             {"iteration": progress.iteration, "episodes": progress.episodes, "seconds": seconds} | kept
@@ -192,8 +197,9 @@ class Trainer:
             self._save()
 
     def _finish(self, stop: Callable[[], bool]) -> dict[str, Any]:
-        progress = self.progress
-        final = self._test(stop) if progress.iteration else progress.baseline
+        progress, final = self.progress, self.progress.baseline
+        if progress.iteration:
+            final = self._test(StockPolicy(self._folder.last, self._policy.adapter), stop)
         self._note_memory()
         summary = {
             "baseline": progress.baseline,
@@ -211,9 +217,8 @@ class Trainer:
         self._world.on_main(lambda: self._folder.write("summary.json", summary))
         return summary
 
-    def _test(self, stop: Callable[[], bool]) -> dict[str, Any]:
-        with self._policy.adapter.as_stock_loads_it():
-            return evaluate(self._collector, self._settings.eval.test_seeds, stop=stop).summary()
+    def _test(self, stock: StockPolicy, stop: Callable[[], bool]) -> dict[str, Any]:
+        return evaluate(self._collector, self._settings.eval.test_seeds, stop=stop, stock=stock).summary()
 
     def _count_faults(self, rollout: Rollout, metrics: dict[str, float]) -> None:
         progress, skipped = self.progress, round(metrics.get("faults/skipped_steps", 0))
@@ -238,7 +243,7 @@ class Trainer:
     @property
     def _best(self) -> int:
         """Without validation, the newest checkpoint counts as the best."""
-        return self.progress.iteration if self.progress.best_iteration < 0 else self.progress.best_iteration
+        return self.progress.best_iteration if self._settings.eval.validation_episodes else self.progress.iteration
 
     def _save(self) -> None:
         progress = self.progress

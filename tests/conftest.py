@@ -40,3 +40,19 @@ def refused(capsys):
         return message[message.index("error: ") :]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def robometer(tmp_path_factory):
+    """A tiny random Robometer, as lerobot saves it."""
+    from qwen import write_robometer
+
+    root = tmp_path_factory.mktemp("robometer")
+    write_robometer(root / "plain", root / "base")
+    return root / "plain"
+
+
+@pytest.fixture(scope="session")
+def robometer_nf4(robometer):
+    assert support.run_command("quantize", [f"path={robometer}", f"dir={robometer.parent / 'nf4'}", "device=cpu"]) == 0
+    return robometer.parent / "nf4"

@@ -302,3 +302,24 @@ def first_chunks_like_lerobot_eval(path, gym_id):
     torch.manual_seed(1000)
     noise = SmolVLAPolicy(adapter.config).model.sample_noise((2, 16, 6), "cpu")
     return adapter.postprocess(flow(adapter).sample(prefix, noise)[0])
+
+
+class Brightness:
+    """A user's reward model. The toy's picture gets brighter as the point moves on; at its line it is 168."""
+
+    def __init__(self, line=168, log=None):
+        self._line, self._log = line, log
+
+    def score(self, frames, instruction):
+        if self._log:
+            with open(f"{self._log}.{os.environ.get('RANK', 0)}", "a") as file:
+                print(instruction, file=file)
+        if os.environ.get("BRIGHTNESS_FAILS_ON") == instruction:
+            raise KeyboardInterrupt
+        shade = next(iter(frames.values())).mean((1, 2, 3))
+        return {"success": shade > self._line, "progress": shade / 255}
+
+
+def command_on_rank(name, arguments, rank, size, port):
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    raise SystemExit(run_command(name, arguments))

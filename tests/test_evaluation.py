@@ -3,7 +3,8 @@ import pytest
 
 import support
 from flowrl import calibration
-from flowrl.evaluation import Evaluation, jerk, paired_test, wilson
+from flowrl.evaluation import Evaluation, jerk
+from flowrl.rates import paired_test, wilson
 from flowrl.rollout.collector import Collector
 from flowrl.rollout.pool import EnvPool
 from flowrl.rollout.records import Episode, Start

@@ -1,9 +1,8 @@
 """What the rest of flowrl needs from a flow-matching policy."""
 
-import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -52,12 +51,8 @@ class Adapter(ABC):
     def use_bf16_backbone(self) -> None: ...
 
     def preprocess(self, observations: Mapping[str, np.ndarray], instructions: Sequence[str]) -> dict[str, Any]:
-        """From batched arrays under lerobot's keys, with (B, height, width, 3) uint8 images, to the model's input."""
-        batch: dict[str, Any] = {"task": list(instructions)}
-        for key in self.config.input_features.keys() & observations.keys():
-            tensor = to_device(torch.from_numpy(observations[key]), self.device)
-            batch[key] = tensor.permute(0, 3, 1, 2).contiguous() / 255 if tensor.dtype == torch.uint8 else tensor
-        batch = self.checkpoint.processors.pre(batch)
+        """The model's input, without the prompts' common padding."""
+        batch = self.checkpoint.processors.pre(to_batch(observations, instructions, self.config, self.device))
         used = batch[OBS_LANGUAGE_ATTENTION_MASK].any(0)
         return batch | {key: batch[key][:, used] for key in (OBS_LANGUAGE_TOKENS, OBS_LANGUAGE_ATTENTION_MASK)}
 
@@ -86,15 +81,16 @@ class Adapter(ABC):
         twin.policy = copy.deepcopy(self.policy, shared)
         return twin
 
-    @contextlib.contextmanager
-    def as_stock_loads_it(self) -> Iterator[None]:
-        """Round the expert as stock lerobot will: to bf16, where the backbone's config says so."""
-        exact = self.copy_trained()
-        self.set_trained({name: weight.to(self.checkpoint.stock_dtypes[name]) for name, weight in exact.items()})
-        try:
-            yield
-        finally:
-            self.set_trained(exact)
+
+def to_batch(
+    observations: Mapping[str, np.ndarray], instructions: Sequence[str], config: Any, device: torch.device
+) -> dict[str, Any]:
+    """From batched arrays under lerobot's keys, with (B, height, width, 3) uint8 images, to a preprocessor's input."""
+    batch: dict[str, Any] = {"task": list(instructions)}
+    for key in config.input_features.keys() & observations.keys():
+        tensor = to_device(torch.from_numpy(observations[key]), device)
+        batch[key] = tensor.permute(0, 3, 1, 2).contiguous().float().div_(255) if tensor.ndim == 4 else tensor
+    return batch
 
 
 def prefix_from_cache(cache: Any, mask: Tensor, features: Tensor, state: Tensor) -> Prefix:

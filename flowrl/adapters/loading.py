@@ -36,7 +36,7 @@ class PolicyConfig:
 def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:
     device = hardware.choose_device(config.device)
     folder = locate(config.path, config.revision)
-    saved = read_config(folder)
+    saved = read_config(folder, warn=False)
     require(saved.type in ADAPTERS, f"{folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
     executed = config.n_action_steps or saved.n_action_steps
     require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")

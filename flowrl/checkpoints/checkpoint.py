@@ -20,8 +20,9 @@ from torch import Tensor
 
 from flowrl.checkpoints.cameras import is_placeholder, match_cameras
 from flowrl.checkpoints.locate import locate, read_json
-from flowrl.checkpoints.processors import Processors, dataset_stats, take_embedded_stats
-from flowrl.checkpoints.weights import WEIGHTS, install, merge_peft_adapter, read_weights
+from flowrl.checkpoints.processors import Processors, Stats, dataset_stats, take_embedded_stats
+from flowrl.checkpoints.tensors import WEIGHTS
+from flowrl.checkpoints.weights import install, merge_peft_adapter, read_weights
 from flowrl.errors import FlowRLError, require
 
 BACKBONE = "backbone"
@@ -37,17 +38,13 @@ class Checkpoint:
     processors: Processors
     stored: dict[str, Tensor]
     """The weights as they were in the file. Frozen ones are saved from here, whatever dtype they run in."""
-    stock_dtypes: dict[str, torch.dtype]
-    """What stock lerobot rounds each weight to when it loads it."""
     backbone_files: dict[str, bytes]
     """The config and tokenizer of a backbone in a local folder. Stock lerobot reads them but never bundles them."""
 
     @classmethod
     def of(cls, policy: Any, pre: Any, post: Any) -> "Checkpoint":
         """Wrap a policy that was built in memory."""
-        state = policy.state_dict()
-        dtypes = {name: tensor.dtype for name, tensor in state.items()}
-        return cls(policy, Processors(pre, post), state, dtypes, _backbone_files(policy.config))
+        return cls(policy, Processors(pre, post), policy.state_dict(), _local_backbone(policy.config))
 
     @classmethod
     def load(
@@ -60,18 +57,7 @@ class Checkpoint:
     ) -> "Checkpoint":
         """Load in fp32. See `match_cameras` for the cameras; `stats` names a dataset to take statistics from."""
         config = read_config(folder)
-        base = _peft_base(folder)
-        weights = read_weights(base)
-        embedded = take_embedded_stats(weights, config)
-        policy = _build(config, folder)
-        dtypes = {name: tensor.dtype for name, tensor in policy.state_dict().items()}
-        weights = _lerobot_names(policy, weights)
-        install(policy, weights, base)
-        if base != folder:
-            policy = merge_peft_adapter(policy, folder)
-            merged = policy.state_dict()
-            weights = {name: old if merged[name].equal(old.float()) else merged[name] for name, old in weights.items()}
-
+        policy, weights, embedded = load_model(config, folder)
         config.device = str(device)
         processors = Processors.load(folder, config, embedded)
         rename_map = processors.rename_map
@@ -85,15 +71,21 @@ class Checkpoint:
         processors.refit(config, names, fresh or None)
         processors.check_stats(folder)
         policy.config = policy.model.config = config
-        return cls(policy.to(device).eval(), processors, weights, dtypes, _backbone_files(config))
+        return cls(policy.to(device).eval(), processors, weights, _local_backbone(config))
 
     def save(self, folder: Path, trained: Mapping[str, Tensor], home: Path | None = None) -> None:
-        """Write to `folder`, with `trained` in place of the stored weights.
+        """Write to `folder`, with `trained` in place of the stored weights. See `save_config` for `home`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save_config(folder, home)
+        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
+        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+        self.processors.save(folder)
 
-        lerobot resolves a local backbone against the working directory, so the config has to name the place where
+    def save_config(self, folder: Path, home: Path | None = None) -> None:
+        """lerobot resolves a local backbone against the working directory, so the config has to name the place where
         the checkpoint will be read: `home`, by default the folder's absolute path.
         """
-        folder.mkdir(parents=True, exist_ok=True)
         config = copy.deepcopy(self.policy.config)
         if self.backbone_files:
             (folder / BACKBONE).mkdir(exist_ok=True)
@@ -101,20 +93,31 @@ class Checkpoint:
                 (folder / BACKBONE / name).write_bytes(content)
             config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
         config.save_pretrained(folder)
-        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
-        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
-        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
-        self.processors.save(folder)
 
 
-def read_config(folder: Path) -> Any:
+def load_model(config: Any, folder: Path) -> tuple[Any, dict[str, Tensor], Stats]:
+    """The policy in fp32, its weights as they were stored, and any statistics that were stored among them."""
+    base = _peft_base(folder)
+    weights = read_weights(base)
+    embedded = take_embedded_stats(weights, config)
+    policy = _build(config, folder)
+    weights = _lerobot_names(policy, weights)
+    install(policy, weights, base)
+    if base != folder:
+        policy = merge_peft_adapter(policy, folder)
+        merged = policy.state_dict()
+        weights = {name: old if merged[name].equal(old.float()) else merged[name] for name, old in weights.items()}
+    return policy, weights, embedded
+
+
+def read_config(folder: Path, warn: bool = True) -> Any:
     """The checkpoint's config, set up for the CPU, and without settings that this lerobot no longer has."""
     file = folder / "config.json"
     raw = read_json(file)
     kind = raw.get("type")
     require(kind in PreTrainedConfig.get_known_choices(), f"{file} is not a lerobot policy's: its type is {kind!r}.")
     known = {field.name for field in dataclasses.fields(PreTrainedConfig.get_choice_class(kind))} | {"type"}
-    if unknown := sorted(raw.keys() - known):
+    if warn and (unknown := sorted(raw.keys() - known)):
         log.warning("Ignoring settings in %s that this lerobot does not have: %s", file, ", ".join(unknown))
     raw = {key: value for key, value in raw.items() if key in known} | {"device": "cpu", "use_peft": False}
     if "vlm_model_name" in raw and (folder / BACKBONE / "config.json").is_file():
@@ -173,9 +176,11 @@ def _lerobot_names(policy: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]
     return {name.replace("vision_tower.vision_model.", "vision_tower."): tensor for name, tensor in weights.items()}
 
 
-def _backbone_files(config: Any) -> dict[str, bytes]:
-    name = getattr(config, "vlm_model_name", None)
-    if not name or not Path(name).is_dir():
-        return {}
-    texts = (file for file in Path(name).iterdir() if file.suffix in (".json", ".txt", ".jinja", ".model"))
+def backbone_files(folder: Path) -> dict[str, bytes]:
+    texts = (file for file in folder.iterdir() if file.suffix in (".json", ".txt", ".jinja", ".model"))
     return {file.name: file.read_bytes() for file in texts if not file.name.endswith(".index.json")}
+
+
+def _local_backbone(config: Any) -> dict[str, bytes]:
+    name = getattr(config, "vlm_model_name", None)
+    return backbone_files(Path(name)) if name and Path(name).is_dir() else {}

@@ -8,31 +8,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from flowrl.checkpoints.locate import read_json
+from flowrl.checkpoints.tensors import RECOPY, WEIGHTS, StoredTensors
 from flowrl.errors import FlowRLError, require
-
-WEIGHTS = "model.safetensors"
-_RECOPY = "Copy or download the checkpoint again."
-
-
-def weight_files(folder: Path) -> list[Path]:
-    index = folder / f"{WEIGHTS}.index.json"
-    if index.is_file() and not (folder / WEIGHTS).exists():
-        return [folder / Path(name).name for name in sorted(set(read_json(index)["weight_map"].values()))]
-    return [folder / WEIGHTS]
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """All tensors, as stored, in memory of their own: the file may be replaced while they are in use."""
-    weights: dict[str, Tensor] = {}
-    for file in weight_files(folder):
-        require(file.is_file(), f"{file} is missing. {_RECOPY}")
-        try:
-            stored = load_file(file)
-        except (SafetensorError, OSError) as error:
-            raise FlowRLError(f"{file} is truncated or damaged ({error}). {_RECOPY}") from error
-        weights |= {name.replace("_orig_mod.", ""): tensor.clone() for name, tensor in stored.items()}
-    return weights
+    return dict(StoredTensors(folder))
 
 
 def install(model: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
@@ -49,7 +30,7 @@ def install(model: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
         require(
             not names,
             f"{source / WEIGHTS} {problem} weights: {_some(names)}. It does not belong with this config.json and "
-            f"backbone. {_RECOPY}",
+            f"backbone. {RECOPY}",
         )
     broken = [name for name, tensor in weights.items() if not torch.isfinite(tensor).all()]
     require(not broken, f"{source / WEIGHTS} has NaN or infinite weights: {_some(broken)}. Use an earlier checkpoint.")
@@ -63,14 +44,14 @@ def merge_peft_adapter(model: nn.Module, folder: Path) -> nn.Module:
     except ImportError:
         raise FlowRLError(f"{folder} is a PEFT adapter. Run `pip install 'lerobot[peft]'` to load it.") from None
     file = folder / "adapter_model.safetensors"
-    require(file.is_file(), f"{file} is missing. {_RECOPY}")
+    require(file.is_file(), f"{file} is missing. {RECOPY}")
     try:
         adapted = PeftModel.from_pretrained(model, folder, torch_device="cpu")
         absent = get_peft_model_state_dict(adapted).keys() ^ load_file(file).keys()
-        require(not absent, f"{file} and adapter_config.json disagree about {_some(sorted(absent))}. {_RECOPY}")
+        require(not absent, f"{file} and adapter_config.json disagree about {_some(sorted(absent))}. {RECOPY}")
         return adapted.merge_and_unload(safe_merge=True)
     except (SafetensorError, RuntimeError, ValueError) as error:
-        raise FlowRLError(f"Cannot merge {file} into its base model ({error}). {_RECOPY}") from error
+        raise FlowRLError(f"Cannot merge {file} into its base model ({error}). {RECOPY}") from error
 
 
 def _some(names: Iterable[str]) -> str:

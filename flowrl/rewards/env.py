@@ -1,4 +1,4 @@
-"""The simulator's own reward."""
+"""What a reward is, and the simulator's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,20 @@ from flowrl.errors import require_within
 from flowrl.rollout.records import Episode
 
 
-def potential_differences(potentials: Sequence[float], gamma: float) -> np.ndarray:
-    """Shaping that leaves the best policy unchanged: the potential after the last decision is zero."""
-    return gamma * np.append(potentials[1:], 0) - np.asarray(potentials)
+def potential_differences(potentials: Sequence[float], gamma: float, last: float = 0.0) -> np.ndarray:
+    """From the potentials before each decision, and after the `last`. With 0 there, the best policy is unchanged."""
+    return gamma * np.append(potentials[1:], last) - np.asarray(potentials)
 
 
 @dataclass
-class EnvReward:
+class Reward:
+    def __call__(self, episodes: Sequence[Episode], gamma: float) -> list[np.ndarray]:
+        """For each episode, a reward per decision."""
+        raise NotImplementedError
+
+
+@dataclass
+class EnvReward(Reward):
     dense: bool = False  # the sum of the env's rewards over a chunk, instead of 1 on success
     shaping: float = 0.0  # weight of the env's `potential()`
 

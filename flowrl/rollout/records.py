@@ -1,6 +1,8 @@
 """What is asked of a rollout, and what comes back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -22,12 +24,14 @@ class Start:
 
 @dataclass
 class Episode:
-    """The lists hold one entry per decision."""
+    """The lists hold one entry per decision, unless they say otherwise."""
 
     start: Start
     rank: int
     task: str = ""
-    success: bool = False
+    instruction: str = ""
+    success: bool = False  # the env's word where it gives one, and otherwise the verdict
+    verdict: bool | None = None  # the reward model's
     fault: str | None = None
     executed: list[int] = field(default_factory=list)  # how many of the chunk's actions reached the env
     env_rewards: list[float] = field(default_factory=list)
@@ -37,10 +41,30 @@ class Episode:
     rows: list[int] = field(default_factory=list)  # in the prefixes and the chain of this episode's rank
     actions: list[np.ndarray] = field(default_factory=list)  # (executed, A), in env units
     film: list[np.ndarray] = field(default_factory=list)
+    # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.
+    frames: list[dict[str, np.ndarray]] = field(default_factory=list)
+    goal_met: list[bool] = field(default_factory=list)  # the env's word on each frame
+    progress: list[float] = field(default_factory=list)  # the reward model's
 
     @property
     def steps(self) -> int:
         return sum(self.executed)
+
+    def stacked_frames(self) -> dict[str, np.ndarray]:
+        return {key: np.stack([frame[key] for frame in self.frames]) for key in self.frames[0]}
+
+    def cut(self, decisions: int) -> None:
+        """Forget all but the first `decisions`."""
+        for name in ("executed", "env_rewards", "potentials", "observed", "privileged", "rows", "actions"):
+            del getattr(self, name)[decisions:]
+
+
+class Judge(Protocol):
+    plays_on: bool
+    """Whether episodes go on after the env's own success. If they did not, their ends would give the truth away."""
+
+    def __call__(self, episodes: Sequence[Episode]) -> None:
+        """Look at finished episodes' `frames`, and set their `verdict` and `progress`."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from flowrl.errors import FlowRLError, require
 EnvFactory = Callable[[], gymnasium.Env]
 STATE = "observation.state"
 FILM_FPS = 10
+_SUCCESS_KEYS = ("is_success", "success")
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,21 @@ class EnvSpec:
     fps: float
     instruction: str
     has_potential: bool
+    info_keys: tuple[str, ...]
     renderer: str | None  # the GL driver, where the env draws with OpenGL
     render_seconds: float | None  # per camera image, where drawing can be told from stepping
+
+    @property
+    def knows_success(self) -> bool:
+        return any(key in self.info_keys for key in _SUCCESS_KEYS)
 
 
 @dataclass(frozen=True)
 class Reset:
     seed: int
     film: bool = False
+    last_look: bool = False  # also draw the cameras when the episode is over
+    play_on: bool = False  # success does not end the episode
 
 
 Command = Reset | np.ndarray  # or a chunk of actions, (N, A)
@@ -47,7 +55,8 @@ class Report:
     steps: int = 0
     reward: float = 0.0
     done: bool = False
-    success: bool = False
+    success: bool = False  # at any step so far
+    goal_met: bool = False  # at the last step
     fault: str | None = None  # the episode is unusable, for this reason
     state: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     privileged: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
@@ -76,7 +85,7 @@ class Simulator:
         if self._lazy:
             self._inner.render_on_step = False
         self._fps = self._env.metadata.get("render_fps") or 30
-        self._step, self._max_steps, self._filming, self._done = 0, 0, False, False
+        self._episode, self._step, self._max_steps, self._succeeded, self._done = Reset(0), 0, 0, False, False
 
     def describe(self) -> EnvSpec:
         space = self._env.action_space
@@ -98,11 +107,6 @@ class Simulator:
                 self._inner.observe()
             render_seconds = (time.perf_counter() - began) / (3 * len(images))
         info = self._env.step(np.clip(np.zeros_like(space.low), space.low, space.high))[-1]
-        require(
-            _success(info) is not None,
-            f"The env reports no success: its info has only {sorted(info)}. Make it set info['is_success'], or name "
-            "the key with env.success.",
-        )
         return EnvSpec(
             cameras={key: image.shape for key, image in images.items()},
             first_state=state,
@@ -112,12 +116,13 @@ class Simulator:
             fps=self._fps,
             instruction=self._attribute("task_description") or "",
             has_potential=self._attribute("potential") is not None,
+            info_keys=tuple(sorted(map(str, info))),
             renderer=current_renderer(),
             render_seconds=render_seconds,
         )
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
-        """Carry out a command and, unless the episode is over, write what the cameras see into `buffers`."""
+        """Carry out a command and, if anyone will look, write what the cameras see into `buffers`."""
         report, began = Report(), time.perf_counter()
         try:
             if isinstance(command, Reset):
@@ -126,9 +131,9 @@ class Simulator:
             else:
                 observation = self._play(command, report)
                 report.physics_seconds = time.perf_counter() - began
-                if self._lazy and not self._done:
+            if not self._done or self._episode.last_look:
+                if self._lazy and not isinstance(command, Reset):
                     observation = self._inner.observe()
-            if not self._done:
                 self._observe(observation, report, buffers)
             if not np.isfinite([report.reward, report.potential, *report.state, *report.privileged]).all():
                 raise FloatingPointError("The env gave a NaN or infinite observation or reward.")
@@ -136,7 +141,7 @@ class Simulator:
             if not isinstance(error, FloatingPointError) and type(error).__name__ != "PhysicsError":  # dm_control's
                 raise
             report.fault, self._done = str(error), True
-        report.done = self._done
+        report.done, report.success = self._done, self._succeeded
         report.task = str(self._attribute("task", ""))
         report.render_seconds = time.perf_counter() - began - report.physics_seconds
         return report
@@ -145,7 +150,7 @@ class Simulator:
         self._env.close()
 
     def _reset(self, command: Reset) -> Any:
-        self._step, self._filming, self._done = 0, command.film, False
+        self._episode, self._step, self._succeeded, self._done = command, 0, False, False
         observation, _ = self._env.reset(seed=command.seed)
         self._max_steps = self._attribute("_max_episode_steps")
         require(self._max_steps, "The env has no time limit. Set env.max_steps.")
@@ -162,8 +167,10 @@ class Simulator:
             self._step += 1
             report.steps += 1
             report.reward += float(reward)
-            report.success = bool(_success(info))
-            self._done = bool(report.success or terminated or truncated or self._step >= self._max_steps)
+            report.goal_met = bool(next((info[key] for key in _SUCCESS_KEYS if key in info), False))
+            self._succeeded |= report.goal_met
+            ended = terminated and not self._succeeded if self._episode.play_on else terminated or self._succeeded
+            self._done = bool(ended or truncated or self._step >= self._max_steps)
             self._film(report, observation)
         return observation
 
@@ -176,7 +183,7 @@ class Simulator:
         report.instruction = self._attribute("task_description", "")
 
     def _film(self, report: Report, observation: Any) -> None:
-        if self._filming and (self._step % max(1, round(self._fps / FILM_FPS)) == 0 or self._done):
+        if self._episode.film and (self._step % max(1, round(self._fps / FILM_FPS)) == 0 or self._done):
             frame: Any = self._env.render() if self._lazy else next(iter(_images(observation).values()))
             report.film.append(np.array(frame))
 
@@ -195,7 +202,3 @@ def _images(observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
     if isinstance(pixels, Mapping):
         return {f"observation.images.{name}": image for name, image in pixels.items()}
     return {"observation.image": pixels}
-
-
-def _success(info: Mapping[str, Any]) -> Any:
-    return info.get("is_success", info.get("success"))

@@ -17,7 +17,7 @@ from flowrl.checkpoints.locate import locate
 from flowrl.demonstrations import Demonstration, demonstrate
 from flowrl.env_config import SO101Config
 from flowrl.errors import require_within
-from flowrl.run_folder import fresh_folder
+from flowrl.files import fresh_folder
 from flowrl.starter.cloning import Frames, clone_expert, clone_whole_network
 from flowrl.starter.model import small_smolvla, write_backbone
 

@@ -10,6 +10,7 @@ from lerobot.processor import AbsoluteActionsProcessorStep, RelativeActionsProce
 from safetensors.torch import load_file, save_file
 
 import support
+from flowrl.adapters.stock import StockPolicy
 from flowrl.errors import FlowRLError
 
 IMAGES = "observation.images."
@@ -56,17 +57,14 @@ def test_a_tiny_change_survives_with_a_bf16_backbone(tmp_path):
         assert after[name].equal(before[name])
 
 
-def test_rounding_as_stock_does_gives_stocks_weights(tmp_path):
-    from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
-
+def test_the_stock_policy_acts_as_lerobot_does_in_bf16_and_notices_other_weights(tmp_path):
     adapter = support.load(support.save_smolvla(tmp_path / "base", "bfloat16"))
-    exact = {name: weight + 1e-4 for name, weight in adapter.copy_trained().items()}
-    adapter.set_trained(exact)
+    adapter.set_trained({name: weight + 1e-3 for name, weight in adapter.copy_trained().items()})
     adapter.save(tmp_path / "saved")
-    stock = SmolVLAPolicy.from_pretrained(tmp_path / "saved").state_dict()
-    with adapter.as_stock_loads_it():
-        assert all(weight.equal(stock[name].float()) for name, weight in adapter.trained().items())
-    assert all(weight.equal(exact[name]) for name, weight in adapter.trained().items())
+    actions = StockPolicy.of(adapter).act(*support.observations(adapter), support.latent(adapter))
+    assert np.array_equal(actions, support.stock_actions(tmp_path / "saved", adapter))
+    with pytest.raises(FlowRLError, match="other weights"):
+        StockPolicy(tmp_path / "base", adapter)
 
 
 @pytest.mark.parametrize("named", ["", "checkpoints", "checkpoints/last", "checkpoints/010000/pretrained_model"])

@@ -76,7 +76,10 @@ def test_multirun_gives_each_job_a_folder(tiny, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["train", "eval", "check", "compare", "demos", "starter"])
+@pytest.mark.parametrize(
+    "name",
+    ["train", "eval", "check", "compare", "demos", "starter", "classifier", "quantize", "score", "export", "diff"],
+)
 def test_help(name, capsys):
     assert support.run_command(name, ["--help"]) == 0
     assert "== Config ==" in capsys.readouterr().out

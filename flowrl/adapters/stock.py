@@ -1,0 +1,54 @@
+"""A checkpoint as `lerobot-eval` runs it: lerobot's own loader, dtypes, processors and sampling."""
+
+import contextlib
+import io
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.configs import PreTrainedConfig
+from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+from torch import Tensor
+
+from flowrl.adapters.base import Adapter, to_batch
+from flowrl.errors import FlowRLError, require
+
+
+class StockPolicy:
+    """Loads `folder`, which `adapter` has saved, and checks that the trained weights arrived."""
+
+    def __init__(self, folder: Path, adapter: Adapter) -> None:
+        self._device = adapter.device
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                config: Any = PreTrainedConfig.from_pretrained(folder)
+                config.device, config.compile_model = str(self._device), False
+                self.policy = get_policy_class(config.type).from_pretrained(folder, config=config, strict=True)
+            overrides = {"device_processor": {"device": config.device}}
+            self._pre, self._post = make_pre_post_processors(config, folder, preprocessor_overrides=overrides)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise FlowRLError(
+                f"Stock lerobot cannot load this policy: {error}\nIt needs the backbone that config.json names, on "
+                "disk or from the hub, and the memory for a second copy of the model."
+            ) from error
+        loaded = self.policy.state_dict()
+        lost = [name for name, ours in adapter.trained().items() if not ours.to(loaded[name]).equal(loaded[name])]
+        require(not lost, f"Stock lerobot loaded other weights than were saved, such as {lost[:1]}. Save them again.")
+
+    @classmethod
+    def of(cls, adapter: Adapter) -> "StockPolicy":
+        """The adapter's present weights, by way of a checkpoint in a temporary folder."""
+        with tempfile.TemporaryDirectory() as folder:
+            adapter.save(Path(folder))
+            return cls(Path(folder), adapter)
+
+    @torch.no_grad()
+    def act(self, observations: Mapping[str, np.ndarray], instructions: Sequence[str], latent: Tensor) -> np.ndarray:
+        """The executed actions (B, N, A) in env units, from the flow's initial noise (B, H, D)."""
+        config = self.policy.config
+        batch = self._pre(to_batch(observations, instructions, config, self._device))
+        chunk = self.policy.predict_action_chunk(batch, noise=latent)
+        return self._post(chunk[:, : config.n_action_steps]).float().cpu().numpy()

@@ -1,0 +1,114 @@
+"""`python -m flowrl.classifier`: train a small success classifier on the frames of a policy's own episodes."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import MISSING
+from tqdm import tqdm
+
+from flowrl import assembly, cli, seeds
+from flowrl.adapters.loading import PolicyConfig
+from flowrl.config import EnvConfig
+from flowrl.errors import require, require_within
+from flowrl.files import fresh_folder, staged, write_atomically
+from flowrl.noise import SmoothConfig
+from flowrl.rewards.classifier import to_input
+from flowrl.rewards.classifier_training import fit_classifier
+from flowrl.rewards.config import ClassifierReward
+from flowrl.rewards.scorer import camera_name, score_episodes
+from flowrl.rewards.separation import describe_separation, separation
+from flowrl.rollout.records import Episode, Start
+from flowrl.rollout.store import MemoryConfig, PrefixStore
+
+_SIDES = (32, 64, 128, 256)
+
+
+@dataclass
+class ClassifierConfig:
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    env: EnvConfig = MISSING
+    dir: str | None = None  # unset: a new folder in checkpoints/
+    seed: int = 0
+    episodes: int = 800  # to train on
+    test_episodes: int = 200
+    steps: int = 1000
+    side: int = 64  # images are resized to this square
+
+    def __post_init__(self) -> None:
+        count = (1, 100_000)
+        require_within("", self, seed=(0, 2**32), episodes=count, test_episodes=count, steps=(1, 10_000_000))
+        require(self.side in _SIDES, f"side={self.side} is impossible. Choose one of {_SIDES}.")
+
+
+@dataclass
+class _Recorder:
+    """A judge without a verdict, which keeps small copies of the frames: (T, 3, side, side) by seed and camera."""
+
+    side: int
+    bar: tqdm
+    frames: dict[int, dict[str, torch.Tensor]] = field(default_factory=dict)
+    plays_on: bool = True
+
+    def __call__(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            self.frames[episode.start.seed] = {
+                key: (255 * to_input(torch.from_numpy(images), (self.side, self.side))).round().byte()
+                for key, images in episode.stacked_frames().items()
+            }
+        self.bar.update(len(episodes))
+
+
+def train_classifier(config: ClassifierConfig) -> dict[str, Any]:
+    folder = fresh_folder(config.dir, "checkpoints", "classifier")
+    episodes, frames = _play(config)
+    split = seeds.DEMONSTRATION[config.episodes]
+    training, testing = [e for e in episodes if e.start.seed < split], [e for e in episodes if e.start.seed >= split]
+    labels = torch.tensor([flag for episode in training for flag in episode.goal_met])
+    require(
+        labels.any() and testing,
+        "No frame shows a success, or no test episode ran to its end. Raise `episodes`, or use a better policy.path.",
+    )
+    cameras = frames[training[0].start.seed]
+    images = {key: torch.cat([frames[episode.start.seed][key] for episode in training]) for key in cameras}
+    torch.manual_seed(config.seed)
+    with staged(folder) as partial:
+        fit_classifier(images, labels, config.steps, partial, home=folder)
+        report = _test(partial, testing, frames)
+        write_atomically(partial / "report.json", report)
+    print(f"On {len(testing)} other episodes. {describe_separation(report)}\nSaved in {folder}")
+    return report
+
+
+def _play(config: ClassifierConfig) -> tuple[list[Episode], dict[int, dict[str, torch.Tensor]]]:
+    """With exploration noise and past the first success, as the episodes that it will judge are played."""
+    starts = [Start(seed) for seed in seeds.DEMONSTRATION[: config.episodes + config.test_episodes]]
+    with assembly.open_envs(config.env, config.policy) as pool:
+        require(
+            pool.spec.knows_success,
+            "The labels come from the env, and it reports no success. Name the key with env.success, or train on a "
+            "labelled dataset with lerobot-train.",
+        )
+        with tqdm(desc="Playing", total=len(starts), unit="episode") as bar:
+            recorder = _Recorder(config.side, bar)
+            collector = assembly.make_collector(config.policy, SmoothConfig(), pool, judge=recorder)
+            with contextlib.closing(PrefixStore(collector.policy.adapter.device, MemoryConfig(0, 1))) as prefixes:
+                return collector.collect(starts, prefixes).episodes, recorder.frames
+
+
+def _test(folder: Path, episodes: list[Episode], frames: dict[int, dict[str, torch.Tensor]]) -> dict[str, Any]:
+    reward = ClassifierReward(path=str(folder))
+    seen = [
+        {camera_name(key): np.moveaxis(images.numpy(), 1, -1) for key, images in frames[episode.start.seed].items()}
+        for episode in episodes
+    ]
+    scores = score_episodes(reward.build(), seen, [episode.instruction for episode in episodes])
+    return separation(scores, [episode.success for episode in episodes], reward.threshold)
+
+
+if __name__ == "__main__":
+    cli.run("classifier", ClassifierConfig, train_classifier)

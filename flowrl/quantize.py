@@ -1,0 +1,64 @@
+"""`python -m flowrl.quantize`: export Robometer with its large linear layers in NF4, and verify the export."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from flowrl import cli, hardware
+from flowrl.checkpoints import nf4
+from flowrl.checkpoints.locate import locate
+from flowrl.checkpoints.tensors import StoredTensors
+from flowrl.errors import require
+from flowrl.files import fresh_folder, staged, write_atomically
+from flowrl.rewards.config import RobometerReward
+from flowrl.rewards.robometer import Robometer, RobometerScorer
+from flowrl.rewards.scorer import score_episodes
+
+
+@dataclass
+class QuantizeConfig:
+    path: str = RobometerReward.path  # a folder or a hub id
+    dir: str | None = None  # unset: a new folder in checkpoints/
+    device: str = "auto"  # only the packed weights go there
+
+
+def quantize(config: QuantizeConfig) -> dict[str, Any]:
+    device, source = hardware.choose_device(config.device, "device"), locate(config.path)
+    require(not nf4.is_packed(StoredTensors(source)), f"{source} is in 4 bits already. Use it as reward.path.")
+    folder = fresh_folder(config.dir, "checkpoints", "robometer_nf4")
+    with staged(folder) as partial:
+        robometer = Robometer.load(source, torch.device("cpu"))
+        robometer.quantize(device)
+        robometer.save(partial)
+        exported = _signature(robometer)
+        del robometer
+        reloaded = _signature(Robometer.load(partial, device))
+        for key in exported:
+            require(
+                exported[key] == reloaded[key],
+                f"The reloaded model differs in its {key}, so nothing was saved. Try device=cpu, or another "
+                "bitsandbytes release.",
+            )
+        write_atomically(partial / "verification.json", exported)
+    size = sum(file.stat().st_size for file in folder.rglob("*")) / hardware.GB
+    print(f"Reloaded, its weights and its progress series are bit-identical. Saved {size:.2f} GB in {folder}")
+    return exported
+
+
+def _signature(robometer: Robometer) -> dict[str, Any]:
+    """A digest of every tensor's bits, and the progress over a made-up clip in the deterministic mode."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(nf4.tensors(robometer.model).items()):
+        digest.update(f"{name} {tensor.dtype}".encode())
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    clip = {"front": np.random.default_rng(0).integers(0, 256, (3, 64, 64, 3), np.uint8)}
+    (scores,) = score_episodes(RobometerScorer(robometer, 1), [clip], ["Pick up the cube."], deterministic=True)
+    require(scores.finite, "The model gives NaN. Download it again.")
+    return {"weights": digest.hexdigest(), "progress": np.asarray(scores.progress).tolist()}
+
+
+if __name__ == "__main__":
+    cli.run("quantize", QuantizeConfig, quantize)
