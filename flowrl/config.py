@@ -1,5 +1,6 @@
 """The settings of each command, and the choices that Hydra offers for each group."""
 
+import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,11 @@ def as_yaml(config: TrainingConfig) -> str:
         for name, node in choices.items()
         if type(getattr(config, group)) is node or name == getattr(getattr(config, group), "task", None)
     }
-    return yaml.safe_dump({"groups": groups} | asdict(config), allow_unicode=True, sort_keys=False)
+    settings = {"groups": groups} | asdict(config)
+    for model in (settings["policy"], settings["reward"]):  # so that they are found from any directory
+        if model.get("path") and os.path.exists(model["path"]):
+            model["path"] = os.path.abspath(model["path"])
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
 
 
 def read_run(folder: Path) -> TrainingConfig:
@@ -70,7 +75,7 @@ def read_run(folder: Path) -> TrainingConfig:
     file = folder / "config.yaml"
     try:
         saved = yaml.safe_load(file.read_bytes())
-        kinds = {field.name: field.type for field in fields(TrainingConfig)}
+        kinds = {each.name: each.type for each in fields(TrainingConfig)}
         for group, name in saved.pop("groups").items():
             node = _GROUPS[group][name]
             kinds[group] = node if isinstance(node, type) else type(node)

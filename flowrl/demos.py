@@ -65,7 +65,8 @@ def record(config: DemosConfig) -> Path:
 
 def _features(env: Any, image_type: str) -> dict[str, dict[str, Any]]:
     joints = {"dtype": "float32", "shape": (len(env.joint_names),), "names": list(env.joint_names)}
-    return {OBS_STATE: joints, ACTION: joints, SUCCESS: {"dtype": "bool", "shape": (1,), "names": None}} | {
+    flag: dict[str, Any] = {"dtype": "bool", "shape": (1,), "names": None}
+    return {OBS_STATE: joints, ACTION: joints, SUCCESS: flag} | {
         f"{OBS_IMAGES}.{camera}": {"dtype": image_type, "shape": space.shape, "names": ["height", "width", "channels"]}
         for camera, space in env.observation_space["pixels"].items()
     }

@@ -17,13 +17,14 @@ from flowrl.checkpoints import hub
 from flowrl.checkpoints.checkpoint import BACKBONE, load_model, read_config
 from flowrl.checkpoints.exact import make_exact
 from flowrl.checkpoints.locate import locate, read_json
-from flowrl.config import EnvConfig, Reward, read_run
+from flowrl.config import EnvConfig, read_run
 from flowrl.errors import FlowRLError, require
 from flowrl.evaluation import EvalConfig, evaluate
 from flowrl.files import fresh_folder, staged, write_atomically
 from flowrl.model_card import findings, model_card
 from flowrl.noise import SmoothConfig
 from flowrl.rates import paired_test
+from flowrl.rewards.env import Reward
 from flowrl.rollout.collector import Collector
 from flowrl.rollout.simulator import STATE, Reset
 from flowrl.run_folder import find_run
@@ -64,12 +65,11 @@ def export(config: ExportConfig) -> dict[str, Any]:
         adapter = collector.policy.adapter
         if config.exact:
             make_exact(adapter.checkpoint)
-        adapter.save(partial)
+        adapter.save(partial, home=folder.resolve())
         report = {"instruction": pool.spec.instruction, "first_seed": config.eval.first_seed}
         report |= _measure(collector, StockPolicy(partial, adapter), start, config.eval)
         if run and config.env is None and config.baseline is None and (run / "summary.json").is_file():
             report["before_rl"] = read_json(run / "summary.json")["baseline"]
-        adapter.checkpoint.save_config(partial, home=folder.resolve())
         command = assembly.lerobot_eval_command(Path("PATH"), env, config.eval)
         card = model_card(report, adapter.config.type, command, (partial / BACKBONE).is_dir())
         write_atomically(partial / "README.md", card)

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -52,15 +51,17 @@ def fresh_folder(path: str | None, parent: str, name: str) -> Path:
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A place to write the empty `folder`'s contents. They move there in one step, and only if all went well."""
-    folder = folder.resolve()
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}_", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "partial")).mkdir()
-        yield partial
-        for path in (*partial.rglob("*"), partial):
+    """A place to write the empty `folder`'s contents. They move there only if all went well.
+
+    ``config.json``, which makes a folder a model, moves last. The folder itself stays, since it may be a mount point.
+    """
+    with tempfile.TemporaryDirectory(prefix=".partial_", dir=folder) as scratch:
+        yield Path(scratch)
+        for path in Path(scratch).rglob("*"):
             sync(path)
-        shutil.copymode(folder, partial)
-        partial.replace(folder)
+        for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "config.json"):
+            path.rename(folder / path.name)
+    sync(folder)
 
 
 @contextlib.contextmanager

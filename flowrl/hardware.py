@@ -79,6 +79,7 @@ def _cuda_event() -> torch.cuda.Event:
 def cores() -> int:
     """The cores that this process may use, shared fairly with the other ranks on its machine."""
     count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = min(count, int(os.environ.get("SLURM_CPUS_PER_TASK", count)))  # Slurm need not bind a task to its cores
     return max(1, count // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 

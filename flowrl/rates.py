@@ -14,7 +14,7 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
 
 
 def rate(outcomes: ArrayLike) -> dict[str, Any]:
-    successes, episodes = int(np.sum(outcomes)), int(np.size(outcomes))
+    successes, episodes = int(np.count_nonzero(outcomes)), int(np.size(outcomes))
     return {"successes": successes, "episodes": episodes, "ci95": list(wilson(successes, episodes))}
 
 

@@ -9,7 +9,7 @@ from omegaconf import MISSING
 from tqdm import tqdm
 
 from flowrl import cli, distributed
-from flowrl.config import Reward
+from flowrl.config import Reward  # which also registers the choices of reward
 from flowrl.errors import FlowRLError, require, require_within
 from flowrl.files import locked, write_atomically
 from flowrl.rewards.cache import ScoreCache

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import support
+from flowrl import hardware
 from flowrl.distributed import slurm_variables
 
 CASES = {"odd count": ("ppo", 7, 1), "a rank without episodes": ("grpo", 4, 4), "three groups": ("grpo", 12, 4)}
@@ -95,3 +96,10 @@ def test_a_ranks_number_does_not_choose_the_egl_device(monkeypatch):
     with SO101Config(workers=1).open_pool():
         (worker,) = set(psutil.Process().children()) - before
         assert "MUJOCO_EGL_DEVICE_ID" not in worker.environ()
+
+
+@pytest.mark.parametrize(("name", "value"), [("SLURM_CPUS_PER_TASK", "4"), ("LOCAL_WORLD_SIZE", "8")])
+def test_ranks_on_one_machine_share_its_cores(monkeypatch, name, value):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32))
+    monkeypatch.setenv(name, value)
+    assert hardware.cores() == 4

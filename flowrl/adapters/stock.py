@@ -14,6 +14,7 @@ from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from torch import Tensor
 
 from flowrl.adapters.base import Adapter, to_batch
+from flowrl.checkpoints.checkpoint import BACKBONE
 from flowrl.errors import FlowRLError, require
 
 
@@ -26,6 +27,8 @@ class StockPolicy:
             with contextlib.redirect_stdout(io.StringIO()):
                 config: Any = PreTrainedConfig.from_pretrained(folder)
                 config.device, config.compile_model = str(self._device), False
+                if (folder / BACKBONE).is_dir():  # the folder may not be where its config expects to be read
+                    config.vlm_model_name = str(folder / BACKBONE)
                 self.policy = get_policy_class(config.type).from_pretrained(folder, config=config, strict=True)
             overrides = {"device_processor": {"device": config.device}}
             self._pre, self._post = make_pre_post_processors(config, folder, preprocessor_overrides=overrides)

@@ -74,18 +74,12 @@ class Checkpoint:
         return cls(policy.to(device).eval(), processors, weights, _local_backbone(config))
 
     def save(self, folder: Path, trained: Mapping[str, Tensor], home: Path | None = None) -> None:
-        """Write to `folder`, with `trained` in place of the stored weights. See `save_config` for `home`."""
-        folder.mkdir(parents=True, exist_ok=True)
-        self.save_config(folder, home)
-        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
-        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
-        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
-        self.processors.save(folder)
+        """Write to `folder`, with `trained` in place of the stored weights.
 
-    def save_config(self, folder: Path, home: Path | None = None) -> None:
-        """lerobot resolves a local backbone against the working directory, so the config has to name the place where
+        lerobot resolves a local backbone against the working directory, so the config has to name the place where
         the checkpoint will be read: `home`, by default the folder's absolute path.
         """
+        folder.mkdir(parents=True, exist_ok=True)
         config = copy.deepcopy(self.policy.config)
         if self.backbone_files:
             (folder / BACKBONE).mkdir(exist_ok=True)
@@ -93,6 +87,10 @@ class Checkpoint:
                 (folder / BACKBONE / name).write_bytes(content)
             config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
         config.save_pretrained(folder)
+        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
+        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
+        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+        self.processors.save(folder)
 
 
 def load_model(config: Any, folder: Path) -> tuple[Any, dict[str, Tensor], Stats]:

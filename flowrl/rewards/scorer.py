@@ -113,7 +113,7 @@ def _checked(answer: Any, length: int, name: str) -> Scores:
         require(series.shape == (length,), f"{name} returned a {key} of shape {series.shape}. {remedy}")
         outside = series[(series < 0) | (series > 1)]
         require(not len(outside), f"{name} returned a {key} of {outside[:1]}. {remedy}")
-    return Scores(given.get("success", given.get("progress")), given.get("progress"))
+    return Scores(given["success" if "success" in given else "progress"], given.get("progress"))
 
 
 def _length(frames: Frames) -> int:

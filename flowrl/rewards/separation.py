@@ -40,7 +40,7 @@ def describe_separation(report: dict[str, Any]) -> str:
         if auc := report.get(key):
             lines.append("AUC of {}: {:.3f} (95% interval {:.3f} to {:.3f})".format(label, auc["value"], *auc["ci95"]))
     if "best_threshold" in report:
-        lines.append(f"These episodes are told apart best by reward.threshold={report['best_threshold']:.6g}")
+        lines.append(f"These episodes are told apart best by reward.threshold={report['best_threshold']:.8g}")
     else:
         lines.append("To measure how well it separates them, give labelled episodes of both outcomes.")
     return "\n".join(lines)

@@ -38,6 +38,26 @@ def test_fused_outputs_and_gradients_equal_stock(tmp_path, options):
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
+def test_gradients_that_are_added_in_place_equal_stock(tmp_path):
+    adapter = support.load(support.save_smolvla(tmp_path / "model", expert_width_multiplier=3))
+    prefix, weights = adapter.encode(adapter.preprocess(*support.observations(adapter))), adapter.trained().values()
+    x, t = torch.randn(3, 2, adapter.length, adapter.padded_size), torch.rand(3, 2)
+    results = []
+    for adapter.fused in (True, False):
+        for weight in weights:
+            weight.grad = torch.full_like(weight, 0.01)
+        adapter.velocity(prefix)(x, t).square().mean().backward()
+        results.append([weight.grad for weight in weights])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
+def test_images_that_are_encoded_a_few_at_a_time_give_the_same_prefix(adapter, monkeypatch):
+    batch = adapter.preprocess(*support.observations(adapter))
+    whole = adapter.encode(batch)
+    monkeypatch.setattr(smolvla_fused, "_CPU_PIXELS", 2 * 64 * 64)
+    torch.testing.assert_close(adapter.encode(batch).tensors(), whole.tensors(), atol=1e-5, rtol=1e-5)
+
+
 def test_padding_and_empty_cameras_take_no_tokens(tmp_path, adapter):
     padded = support.save_smolvla(tmp_path / "model", pad_language_to="max_length", empty_cameras=2, prefix_length=200)
     shapes = [
