@@ -53,8 +53,8 @@ def download(name: str, revision: str | None = None, **options: Any) -> Path:
 
 def read_json(file: Path) -> dict[str, Any]:
     try:
-        content = json.loads(file.read_text(encoding="utf-8-sig"))
+        content = json.loads(file.read_bytes())
     except (OSError, ValueError) as error:
-        raise FlowRLError(f"Cannot read {file}: {error}. Restore it, or copy its folder again.") from error
-    require(isinstance(content, dict), f"{file} does not hold a JSON object. Restore it, or copy its folder again.")
+        raise FlowRLError(f"Cannot read {file}: {error}. Correct or restore it.") from error
+    require(isinstance(content, dict), f"{file} does not hold a JSON object. Correct or restore it.")
     return content

@@ -75,13 +75,13 @@ class Episodes:
             given = read_json(Path(file).expanduser())
             names = [str(episode) for episode in range(len(self))]
             known = set(names)
-            wrong = {key: value for key, value in given.items() if key not in known or not isinstance(value, bool)}
+            wrong = {key: value for key, value in given.items() if key not in known or value not in (False, True)}
             require(
                 not wrong,
                 f"{file} has {dict(list(wrong.items())[:3])}. Give true or false for episodes "
                 f"from 0 to {len(self) - 1}.",
             )
-            return [given.get(name) for name in names]
+            return [bool(given[name]) if name in given else None for name in names]
         if SUCCESS not in self._dataset.features:
             return [None] * len(self)
         flags = self._column(SUCCESS)

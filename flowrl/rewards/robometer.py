@@ -1,6 +1,8 @@
 """Robometer: loading it from either of its two forms, saving the 4-bit one, and scoring."""
 
 import copy
+import logging
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,10 @@ from flowrl.rewards.scorer import Moment, MomentScorer
 
 PROCESSOR = "processor"
 _EMBEDDINGS, _LM_HEAD = "model.model.language_model.embed_tokens.weight", "model.lm_head.weight"
+
+# lerobot's encoder sets off these two for every batch. Neither affects its output.
+logging.getLogger("transformers.processing_utils").addFilter(lambda record: "processor_kwargs" not in str(record.msg))
+warnings.filterwarnings("ignore", "`max_length` is ignored when `padding`")
 
 
 @dataclass

@@ -69,7 +69,7 @@ def test_each_episode_is_scored_once_and_the_report_follows_the_labels(arguments
     assert report["progress_auc"]["value"] == pytest.approx(5 / 6)
     assert "Scored 0 episodes; 5 were cached" in capsys.readouterr().out
 
-    (tmp_path / "labels.json").write_text('{"0": true, "3": false}')
+    (tmp_path / "labels.json").write_text('{"0": true, "3": 0}', "utf-16")
     assert support.run_command("score", [*arguments, "labels=labels.json", "reward.threshold=0.9"]) == 0
     assert json.loads((cache / "report.json").read_text())["success_auc"]["value"] == 1
     assert len(calls(tmp_path)) == 5
@@ -142,7 +142,7 @@ def test_a_dataset_of_videos(arguments, tmp_path):
 def test_bad_input_is_refused(dataset, arguments, tmp_path, refused):
     assert "no env to ask" in refused("score", f"dataset={dataset}", "reward=env")
     assert "meta/info.json is missing" in refused("score", *arguments, "dataset=.")
-    for labels in ('{"5": true}', '{"0": "no"}', '{"0": 1}'):
+    for labels in ('{"5": true}', '{"0": "no"}', '{"0": 0.5}'):
         (tmp_path / "labels.json").write_text(labels)
         assert "true or false for episodes from 0 to 4" in refused("score", *arguments, "labels=labels.json")
     (table,) = shutil.copytree(dataset, tmp_path / "doubled").glob("data/*/*.parquet")

@@ -1,0 +1,56 @@
+"""Files as each format version wrote them, which every later flowrl has to open. Add versions; never rewrite one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import support
+from flowrl.checkpoints.locate import starter_folder
+from flowrl.config import read_run
+from flowrl.rewards.config import RobometerReward
+from flowrl.rewards.scorer import score_episodes
+
+RUN = [
+    *["run.dir=run", "policy.device=cpu", "env.workers=0", "algo.critic_width=8", "algo.critic_warmup=0"],
+    *["train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0"],
+]
+SCORE = ["dataset=dataset", "reward=custom", "reward.target=shade.Shade", "stride=2", "cache=cache"]
+
+
+@pytest.fixture(autouse=True, params=["v1"])
+def _released(request, tmp_path):
+    shutil.copytree(Path(__file__).parent / request.param, tmp_path, dirs_exist_ok=True)
+
+
+def test_a_run_resumes(tmp_path):
+    """It stopped after one iteration. The starter's weights stand in for its own, which are lerobot's format."""
+    shutil.copytree(starter_folder(), tmp_path / "run/steps/000001", dirs_exist_ok=True)
+    (tmp_path / "run/last").symlink_to("steps/000001")
+    before = torch.load(tmp_path / "run/last/rl_state.pt")
+    assert read_run(tmp_path / "run").algo.critic_width == 8
+
+    assert support.run_command("train", [*RUN, "train.iterations=2", "run.resume=true"]) == 0
+    after = torch.load(tmp_path / "run/last/rl_state.pt")
+    assert after["progress"]["history"][:2] == before["progress"]["history"]
+    assert (after["progress"]["episodes"], after["learner"]["estimator"]["fits"]) == (8, 2)
+
+
+def test_a_reward_cache_is_found_and_read(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(tmp_path)
+    (report,) = tmp_path.glob("cache/*/report.json")
+    expected = json.loads(report.read_text())
+    report.unlink()
+    assert support.run_command("score", SCORE) == 0
+    assert "Scored 0 episodes; 2 were cached" in capsys.readouterr().out
+    assert json.loads(report.read_text())["success_auc"] == expected["success_auc"]
+
+
+def test_a_4_bit_robometer_gives_its_exporters_progress(tmp_path):
+    clip = {"front": np.random.default_rng(0).integers(0, 256, (3, 64, 64, 3), np.uint8)}
+    (scores,) = score_episodes(RobometerReward(path="nf4", device="cpu").build(), [clip], ["Pick up the cube."])
+    expected = json.loads((tmp_path / "nf4/verification.json").read_text())["progress"]
+    assert scores.progress == pytest.approx(expected, abs=0.01)  # bf16 kernels differ between machines

@@ -1,0 +1,3 @@
+class Shade:
+    def score(self, frames, instruction):
+        return frames["top"].mean((1, 2, 3)) / 255
