@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import gymnasium
@@ -137,6 +138,8 @@ def run_reference(plain: reference.Reference, envs: Any, size: Size, instruction
     plain.seconds.clear()
     with Measure(device) as collect:
         decisions = plain.collect(envs, seeds.VALIDATION[: size.episodes], instruction)
+    plain.update(decisions[:1], 1, 1)  # the first update allocates the gradients and the optimiser's state
+    del plain.seconds["update"], plain.seconds["optimizer"]
     with Measure(device) as update:
         plain.update(decisions, ALGO.epochs, ALGO.minibatch)
     return row(dict(plain.seconds), plain.seconds["optimizer"], len(decisions), collect, update)
@@ -154,9 +157,10 @@ def run_flowrl(adapter: Adapter, pool: EnvPool, size: Size) -> Row:
 
     rng, count = np.random.default_rng(0), len(store)
     minibatch = next(learner.minibatches(rollout, np.ones(count), rng))
-    learner.objective.measure(rollout, minibatch)
+    rewards = EnvReward()(rollout.episodes, ALGO.gamma)
+    learner.update(rollout, rewards, rng)  # to warm up, like the reference
     with Measure(device) as update:
-        learner.update(rollout, EnvReward()(rollout.episodes, ALGO.gamma), rng)
+        learner.update(rollout, rewards, rng)
     gradients = ALGO.epochs * count / len(minibatch) * timed(lambda: learner.objective(rollout, minibatch), device)
     result = row(rollout.seconds, max(0, update.seconds - gradients), count, collect, update)
 
@@ -192,8 +196,9 @@ def same_work(adapter: Adapter, plain: reference.Reference, decisions: reference
     learner.objective(rollout, minibatch)  # the reference is warm from its own run
     learner.gradient.zero_()
     plain.policy.zero_grad(set_to_none=False)
-    seconds = {"reference": timed(lambda: plain.backward(theirs), device) / count}
-    seconds["flowrl"] = timed(lambda: learner.objective(rollout, minibatch), device) / count
+    sides = {"reference": lambda: plain.backward(theirs), "flowrl": lambda: learner.objective(rollout, minibatch)}
+    turns = [{name: timed(side, device) / count for name, side in sides.items()} for _ in range(3)]
+    seconds = {name: median(turn[name] for turn in turns) for name in sides}
     expected = torch.cat([weight.grad.flatten() for weight in adapter.trained().values()])
     return seconds | {"gradient_error": ((learner.gradient - expected).norm() / expected.norm()).item()}
 

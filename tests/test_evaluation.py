@@ -28,7 +28,7 @@ def test_jerk_is_the_third_derivative_across_chunks():
 
 def test_a_summary_has_time_to_success_and_each_task():
     def episode(task, success, steps):
-        return Episode(Start(0), 0, task, success, executed=[steps], actions=[np.zeros((steps, 1))])
+        return Episode(Start(0), 0, task, success=success, executed=[steps], actions=[np.zeros((steps, 1))])
 
     summary = Evaluation([episode("a", True, 10), episode("a", True, 30), episode("b", False, 99)], 10).summary()
     assert (summary["successes"], summary["episodes"], summary["seconds_to_success"]) == (2, 3, 2)
