@@ -16,12 +16,18 @@ from flowrl.errors import FlowRLError, require, require_within
 from flowrl.files import write_atomically
 
 _SAME_FOR_ALL = re.compile(r"[+~]*(seed|env|train|eval|run)[.=]")
+_RECIPES = (
+    "PPO, smooth: noise=smooth",
+    "PPO, reinflow: noise=reinflow",
+    "PPO, sde: noise=sde algo.kl_target=0.0005",
+    "GRPO, smooth: algo=grpo",
+)
 
 
 @dataclass
 class CompareConfig:
     # Each is `flowrl.train`'s arguments in one string, optionally after a name and a colon.
-    recipes: list[str] = field(default_factory=lambda: ["noise=smooth", "noise=reinflow", "noise=sde", "algo=grpo"])
+    recipes: list[str] = field(default_factory=lambda: list(_RECIPES))
     shared: str = ""  # arguments for all of them: the policy, the env, the budget
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
     dir: str = "outputs/compare"  # run the command again with the same one to go on where it stopped

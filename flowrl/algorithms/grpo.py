@@ -15,6 +15,7 @@ from flowrl.rollout.records import Episode
 @dataclass
 class GRPOConfig(AlgoConfig):
     group_size: int = 8
+    kl_target: float | None = 0.005  # its advantages are noisier than a critic's, and larger steps learn less
     gamma: float = 1.0
     min_advantage: float = 0.0
 
