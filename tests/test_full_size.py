@@ -1,5 +1,7 @@
 """Opt-in: `pytest -m full_size`. It downloads the real backbone, and takes some minutes on a CPU."""
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ from models import full_size_checkpoint
 pytestmark = pytest.mark.full_size
 
 
-def test_one_iteration_at_full_size(tmp_path):
+def test_one_iteration_and_an_export_at_full_size(tmp_path):
     torch.set_num_threads(hardware.cores())
     adapter = support.load(full_size_checkpoint(), device="auto", backbone_dtype="float32")
     assert adapter.fused
@@ -47,3 +49,12 @@ def test_one_iteration_at_full_size(tmp_path):
     saved = read_weights(tmp_path / "saved")[name]
     assert saved.equal(adapter.trained()[name].cpu())
     assert not saved.equal(before[name])
+
+    del adapter, policy, learner
+    env = ["env=gym", "env.id=flowrl/SO101Pick-v0", "+env.kwargs={image_size:512}", "env.max_steps=10", "env.workers=0"]
+    updates = {}
+    for form in ("false", "true"):
+        settings = ["policy.path=saved", f"baseline={full_size_checkpoint()}", "eval.episodes=1", f"exact={form}"]
+        assert support.run_command("export", [*env, *settings, f"dir=exact_{form}"]) == 0
+        updates[form] = json.loads((tmp_path / f"exact_{form}/export.json").read_text())["update"]
+    assert updates["false"]["weights_kept"] < 0.5 < updates["true"]["weights_kept"] == 1

@@ -1,1 +1,1 @@
-"""The only code that touches a lerobot model's internals: one adapter per kind of policy."""
+"""The only code that touches a lerobot policy's internals: one adapter per kind of policy."""

@@ -1,1 +1,1 @@
-"""Reading and writing plain lerobot checkpoints, strictly."""
+"""Reading, writing and comparing checkpoints, strictly."""

@@ -1,1 +1,1 @@
-"""From played episodes to a reward per decision."""
+"""From played episodes to a reward per decision, and the reward models that can judge them."""
