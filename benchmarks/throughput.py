@@ -126,6 +126,7 @@ def row(seconds: dict[str, float], overhead: float, decisions: int, collect: Mea
         "iteration": collect.seconds + charged,
     }
     return {phase: totals[phase] / decisions for phase in PHASES} | {
+        "gradient": (update.seconds - overhead) / ALGO.epochs / decisions,
         "decisions": decisions,
         "collect_seconds": collect.seconds,
         "update_seconds": update.seconds,
@@ -242,6 +243,7 @@ def benchmark(name: str, device_name: str) -> Row:
     if name == "full":
         result["stock_bf16"] = stock_bf16(adapter, plain, first(1), instruction)
     result["share_of_matmul_rate"] = {phase: count / ours[phase] / rate for phase, count in ours["flops"].items()}
+    result["gradient_speedup"] = result["reference"]["gradient"] / ours["gradient"]
     result["speedup"] = {
         "update_same_work": result["same_work"]["reference"] / result["same_work"]["flowrl"],
         "update_default": result["reference"]["update"] / ours["update"],
@@ -273,6 +275,7 @@ def show(result: Row) -> None:
     print(f"{'share of matmul rate':22}" + "".join(f"{shares[p]:11.0%}" if p in shares else " " * 11 for p in PHASES))
     print(f"Relative difference between the two gradients: {result['same_work']['gradient_error']:.1e}")
     print("Speed-ups: " + ", ".join(f"{key} {value:.2f}x" for key, value in result["speedup"].items()))
+    print(f"Without either side's optimiser steps, update_default is {result['gradient_speedup']:.2f}x")
 
 
 if __name__ == "__main__":

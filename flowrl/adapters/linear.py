@@ -1,4 +1,4 @@
-"""A linear layer for large matrices and few rows, where moving the matrix costs as much as multiplying by it."""
+"""Linear layers that move less memory, for the large matrices where that costs as much as multiplying."""
 
 from typing import Any
 
@@ -16,6 +16,15 @@ def linear(module: Any, x: Tensor) -> Tensor:
         return module(x)
     in_place = weight.grad is not None and torch.is_grad_enabled()
     return (_InPlaceGradient.apply if in_place else _product)(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
+
+
+def activated(mlp: Any, x: Tensor) -> Tensor:
+    """The first half of a vision layer's MLP. oneDNN applies the GELU to each block while it is still in the cache."""
+    weight, frozen = mlp.fc1.weight, not (x.requires_grad or mlp.fc1.weight.requires_grad)
+    fits = frozen and x.is_cpu and x.dtype == torch.float32 and mlp.config.hidden_act == "gelu_pytorch_tanh"
+    if fits and weight.numel() >= _LARGE and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, mlp.fc1.bias, "gelu", [], "tanh")
+    return mlp.activation_fn(mlp.fc1(x))
 
 
 def _product(x: Tensor, weight: Tensor) -> Tensor:

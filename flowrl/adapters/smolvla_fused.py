@@ -13,7 +13,7 @@ from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TO
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowrl.adapters.linear import linear
+from flowrl.adapters.linear import activated, linear
 from flowrl.adapters.prefix import Prefix, masked_mean
 
 _ROPE_WAVELENGTH = 10_000  # lerobot's, whatever the backbone's config says
@@ -82,7 +82,8 @@ def _see(vlm: Any, images: Tensor) -> Tensor:
         # The embeddings come out transposed, and every later residual would inherit those strides.
         hidden = vision.embeddings(part, patches).contiguous()
         for layer in vision.encoder.layers:
-            hidden = layer(hidden, None)
+            hidden = hidden + layer.self_attn(layer.layer_norm1(hidden))[0]
+            hidden = hidden + layer.mlp.fc2(activated(layer.mlp, layer.layer_norm2(hidden)))
         seen.append(vision.post_layernorm(hidden))
     return vlm.connector(torch.cat(seen))
 

@@ -51,10 +51,11 @@ def test_gradients_that_are_added_in_place_equal_stock(tmp_path):
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
-def test_images_that_are_encoded_a_few_at_a_time_give_the_same_prefix(adapter, monkeypatch):
+def test_the_ways_of_encoding_large_images_and_models_give_the_same_prefix(adapter, monkeypatch):
     batch = adapter.preprocess(*support.observations(adapter))
     whole = adapter.encode(batch)
     monkeypatch.setattr(smolvla_fused, "_CPU_PIXELS", 2 * 64 * 64)
+    monkeypatch.setattr("flowrl.adapters.linear._LARGE", 0)
     torch.testing.assert_close(adapter.encode(batch).tensors(), whole.tensors(), atol=1e-5, rtol=1e-5)
 
 
