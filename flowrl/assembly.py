@@ -44,6 +44,11 @@ def make_judge(reward: Reward) -> Judge | None:
     return ModelJudge(reward) if isinstance(reward, LearnedReward) else None
 
 
+def judge_for_evaluation(reward: Reward | None, pool: EnvPool) -> Judge | None:
+    """An evaluation takes the env's word, and loads a reward model only if there is none."""
+    return None if pool.spec.knows_success or reward is None else make_judge(reward)
+
+
 def make_collector(
     policy: PolicyConfig, noise: NoiseConfig, pool: EnvPool, world: World | None = None, judge: Judge | None = None
 ) -> Collector:

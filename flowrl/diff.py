@@ -14,7 +14,7 @@ from flowrl import cli
 from flowrl.checkpoints.differences import Differences, differences
 from flowrl.checkpoints.locate import locate, read_json
 from flowrl.checkpoints.vocabulary import added_tokens, is_vocabulary
-from flowrl.errors import require_within
+from flowrl.errors import first_few, require_within
 
 
 @dataclass
@@ -39,7 +39,7 @@ def diff(config: DiffConfig) -> bool:
         "Only in a": found.missing,
         "Only in b": found.extra,
         "Shapes": [f"{name}: {list(old)} -> {list(new)}" for name, (old, new) in found.shapes.items()],
-        "Dtypes": [f"{old} -> {new}: {_some(names, 2)}" for (old, new), names in casts.items()],
+        "Dtypes": [f"{old} -> {new}: {first_few(names, 2)}" for (old, new), names in casts.items()],
         "Changed modules": [
             f"{name}: {change.changed:,} of {change.elements:,} values, relative size {change.relative:.2e}, "
             f"largest {change.largest:.2e}"
@@ -74,9 +74,9 @@ def _rows(found: Differences, a: Path, b: Path, limit: int) -> Iterator[str]:
             plain = _spans([row for row in among if row not in named])
             kind = "base vocabulary" if named else "rows (no tokenizer found)" if is_vocabulary(name) else "rows"
             if special:
-                yield f"{name}: added tokens {what} ({len(special):,}): {_some(special, limit)}"
+                yield f"{name}: added tokens {what} ({len(special):,}): {first_few(special, limit)}"
             if plain:
-                yield f"{name}: {kind} {what} ({len(among) - len(special):,}): {_some(plain, limit)}"
+                yield f"{name}: {kind} {what} ({len(among) - len(special):,}): {first_few(plain, limit)}"
 
 
 def _settings(a: Path, b: Path) -> Iterator[str]:
@@ -90,10 +90,6 @@ def _settings(a: Path, b: Path) -> Iterator[str]:
 def _spans(rows: Sequence[int]) -> list[str]:
     runs = ([row for _, row in run] for _, run in itertools.groupby(enumerate(rows), lambda pair: pair[1] - pair[0]))
     return [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
-
-
-def _some(items: Sequence[str], limit: int) -> str:
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 
@@ -35,3 +35,7 @@ def require_package(module: str, extra: str) -> Any:
         raise FlowRLError(
             f"This needs {module} ({error}). Install flowrl's `{extra}` extra: in a clone, `uv sync --extra {extra}`."
         ) from error
+
+
+def first_few(items: Sequence[str], limit: int = 3) -> str:
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")

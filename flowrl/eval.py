@@ -35,7 +35,7 @@ def run(config: EvaluationConfig) -> dict[str, Any]:
     results: dict[str, Evaluation] = {}
     with distributed.join(config.policy.device) as world, assembly.open_envs(config.env, config.policy) as pool:
         folder = world.on_main(lambda: fresh_folder(config.dir, "outputs", "eval"))
-        judge = None if pool.spec.knows_success else assembly.make_judge(config.reward)
+        judge = assembly.judge_for_evaluation(config.reward, pool)
         for name, policy in policies.items():
             collector = assembly.make_collector(policy, SmoothConfig(), pool, world, judge)
             stock = StockPolicy.of(collector.policy.adapter)

@@ -60,7 +60,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     folder = fresh_folder(config.dir, "checkpoints", "export")
     policy = replace(config.policy, backbone_dtype="float32")
     with assembly.open_envs(env, policy) as pool, staged(folder) as partial:
-        judge = None if pool.spec.knows_success or reward is None else assembly.make_judge(reward)
+        judge = assembly.judge_for_evaluation(reward, pool)
         collector = assembly.make_collector(policy, SmoothConfig(), pool, judge=judge)
         adapter = collector.policy.adapter
         if config.exact:

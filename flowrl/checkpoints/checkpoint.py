@@ -6,7 +6,6 @@ import dataclasses
 import io
 import json
 import logging
-import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -15,13 +14,12 @@ from typing import Any
 import torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class
-from safetensors.torch import save_file
 from torch import Tensor
 
 from flowrl.checkpoints.cameras import is_placeholder, match_cameras
 from flowrl.checkpoints.locate import locate, read_json
 from flowrl.checkpoints.processors import Processors, Stats, dataset_stats, take_embedded_stats
-from flowrl.checkpoints.tensors import WEIGHTS
+from flowrl.checkpoints.tensors import write_tensors
 from flowrl.checkpoints.weights import install, merge_peft_adapter, read_weights
 from flowrl.errors import FlowRLError, require
 
@@ -87,9 +85,7 @@ class Checkpoint:
                 (folder / BACKBONE / name).write_bytes(content)
             config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
         config.save_pretrained(folder)
-        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**self.stored, **trained}.items()}
-        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
-        shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+        write_tensors(folder, {**self.stored, **trained})
         self.processors.save(folder)
 
 

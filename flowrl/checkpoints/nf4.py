@@ -1,15 +1,13 @@
 """A model with its linear layers in bitsandbytes' NF4, saved so that loading has nothing to compute."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from flowrl.checkpoints.tensors import WEIGHTS, StoredTensors
+from flowrl.checkpoints.tensors import StoredTensors, write_tensors
 from flowrl.errors import require, require_package
 
 FORMAT_KEY, FORMAT_VERSION = "flowrl_nf4", "1"
@@ -42,9 +40,7 @@ def tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def save(model: nn.Module, folder: Path) -> None:
-    state = {name: tensor.cpu().contiguous() for name, tensor in tensors(model).items()}
-    save_file(state, folder / WEIGHTS, metadata={"format": "pt", FORMAT_KEY: FORMAT_VERSION})
-    shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+    write_tensors(folder, tensors(model), {FORMAT_KEY: FORMAT_VERSION})
 
 
 def install(model: nn.Module, stored: StoredTensors, device: torch.device) -> None:

@@ -1,10 +1,12 @@
-"""The tensors of a safetensors checkpoint, read one at a time."""
+"""The tensors of a safetensors checkpoint, read one at a time, and written whole."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from flowrl.checkpoints.locate import read_json
@@ -54,12 +56,20 @@ class StoredTensors(Mapping[str, Tensor]):
         return len(self._places)
 
 
+def write_tensors(folder: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
+    """Write ``model.safetensors`` beside an existing ``config.json``."""
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    save_file(packed, folder / WEIGHTS, metadata={"format": "pt", **(metadata or {})})
+    shutil.copymode(folder / "config.json", folder / WEIGHTS)  # safetensors makes its files private
+
+
 def _files(source: Path) -> list[Path]:
     index = source / f"{WEIGHTS}.index.json"
     if index.is_file() and not (source / WEIGHTS).exists():
         shards = read_json(index).get("weight_map")
-        require(isinstance(shards, dict), f"{index} has no weight_map. {RECOPY}")
-        return [source / Path(str(name)).name for name in sorted(set(dict(shards or {}).values()))]
+        if not isinstance(shards, dict):
+            raise FlowRLError(f"{index} has no weight_map. {RECOPY}")
+        return [source / Path(str(name)).name for name in sorted(set(shards.values()))]
     return [source if source.is_file() else source / WEIGHTS]
 
 

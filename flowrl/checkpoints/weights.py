@@ -1,6 +1,5 @@
 """Reads weights and puts them into a model, refusing what stock lerobot would only warn about."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -9,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from flowrl.checkpoints.tensors import RECOPY, WEIGHTS, StoredTensors
-from flowrl.errors import FlowRLError, require
+from flowrl.errors import FlowRLError, first_few, require
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -29,11 +28,13 @@ def install(model: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
     for problem, names in problems.items():
         require(
             not names,
-            f"{source / WEIGHTS} {problem} weights: {_some(names)}. It does not belong with this config.json and "
+            f"{source / WEIGHTS} {problem} weights: {first_few(names)}. It does not belong with this config.json and "
             f"backbone. {RECOPY}",
         )
     broken = [name for name, tensor in weights.items() if not torch.isfinite(tensor).all()]
-    require(not broken, f"{source / WEIGHTS} has NaN or infinite weights: {_some(broken)}. Use an earlier checkpoint.")
+    require(
+        not broken, f"{source / WEIGHTS} has NaN or infinite weights: {first_few(broken)}. Use an earlier checkpoint."
+    )
     for name, tensor in weights.items():
         wanted[name].data = tensor.float() if tensor.is_floating_point() else tensor
 
@@ -48,12 +49,7 @@ def merge_peft_adapter(model: nn.Module, folder: Path) -> nn.Module:
     try:
         adapted = PeftModel.from_pretrained(model, folder, torch_device="cpu")
         absent = get_peft_model_state_dict(adapted).keys() ^ load_file(file).keys()
-        require(not absent, f"{file} and adapter_config.json disagree about {_some(sorted(absent))}. {RECOPY}")
+        require(not absent, f"{file} and adapter_config.json disagree about {first_few(sorted(absent))}. {RECOPY}")
         return adapted.merge_and_unload(safe_merge=True)
     except (SafetensorError, RuntimeError, ValueError) as error:
         raise FlowRLError(f"Cannot merge {file} into its base model ({error}). {RECOPY}") from error
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -16,7 +16,7 @@ from flowrl import hardware
 from flowrl.checkpoints.locate import locate
 from flowrl.errors import FlowRLError, require, require_within
 from flowrl.files import fingerprint
-from flowrl.rewards.env import Reward, potential_differences
+from flowrl.rewards.env import Reward, at_the_end, potential_differences
 from flowrl.rewards.scorer import Scorer
 from flowrl.rollout.records import Episode
 
@@ -36,7 +36,7 @@ class LearnedReward(Reward):
         require_within("reward", self, threshold=(0, 1), progress_weight=(0, 1000), batch_size=(1, 100_000))
 
     def __call__(self, episodes: Sequence[Episode], gamma: float) -> list[np.ndarray]:
-        rewards = [np.append(np.zeros(len(each.executed) - 1), bool(each.verdict)) for each in episodes]
+        rewards = [at_the_end(each, bool(each.verdict)) for each in episodes]
         for reward, episode in zip(rewards, episodes, strict=True):
             if episode.progress:
                 # The last potential is kept, so that a near miss is worth more than doing nothing.

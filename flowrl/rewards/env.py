@@ -9,6 +9,11 @@ from flowrl.errors import require_within
 from flowrl.rollout.records import Episode
 
 
+def at_the_end(episode: Episode, success: bool) -> np.ndarray:
+    """The sparse reward: 1 for the last decision of a success."""
+    return np.append(np.zeros(len(episode.executed) - 1), success)
+
+
 def potential_differences(potentials: Sequence[float], gamma: float, last: float = 0.0) -> np.ndarray:
     """From the potentials before each decision, and after the `last`. With 0 there, the best policy is unchanged."""
     return gamma * np.append(potentials[1:], last) - np.asarray(potentials)
@@ -35,4 +40,4 @@ class EnvReward(Reward):
     def _own(self, episode: Episode) -> np.ndarray:
         if self.dense:
             return np.array(episode.env_rewards)
-        return np.append(np.zeros(len(episode.executed) - 1), episode.success)
+        return at_the_end(episode, episode.success)
