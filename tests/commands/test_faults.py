@@ -72,6 +72,13 @@ def test_a_resumed_run_ends_bit_identical(tiny, tmp_path, uninterrupted, target,
     assert outcome(folder) == uninterrupted
 
 
+def test_the_curves_go_on_when_a_run_resumes_where_the_clock_is_behind(tiny, finished):
+    (events,) = finished.glob("events.*")
+    events.rename(finished / "events.out.tfevents.4000000000.another-host.77.0")
+    assert support.run_command("train", arguments(tiny, finished, "run.resume=true", "train.iterations=3")) == 0
+    assert [event.step for event in EventAccumulator(str(finished)).Reload().Scalars("train/success")] == [1, 2, 3]
+
+
 def test_more_iterations_are_fine_but_another_model_or_env_is_not(tiny, tmp_path, finished, refused):
     other = support.save_smolvla(tmp_path / "other", edit=lambda policy, *_: policy.model.state_proj.bias.data.add_(1))
     assert "fingerprint" in refused("train", *arguments(other, finished, "run.resume=true"))
