@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import resource
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -91,6 +93,16 @@ def threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def side_by_side(function: Callable[[Tensor], Tensor], parts: Sequence[Tensor]) -> list[Tensor]:
+    """Map over equally large `parts`, each on its own share of the threads, which then never wait for the others."""
+    lanes = math.gcd(torch.get_num_threads(), len(parts))
+    if lanes == 1 or torch.is_grad_enabled():
+        return list(map(function, parts))
+    share = torch.get_num_threads() // lanes
+    with threads(share), ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(share,)) as pool:
+        return list(pool.map(torch.no_grad()(function), parts))
 
 
 @contextlib.contextmanager

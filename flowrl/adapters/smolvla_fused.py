@@ -1,8 +1,8 @@
 """SmolVLA's forward pass over lerobot's own modules, without the work that stock repeats or throws away.
 
-Attention is fused and never expands the key heads; rotary tables, masks and the cross-attention projections of the
-prefix are made once per decision; several denoising steps run as one batch; padding tokens and empty cameras are
-skipped. Action tokens are causal, so the chunk may be cut to any length.
+Rotary tables, masks and the cross-attention projections of the prefix are made once per decision; several denoising
+steps run as one batch; padding tokens and empty cameras are skipped. Action tokens are causal, so the chunk may be cut
+to any length.
 """
 
 from typing import Any
@@ -13,12 +13,13 @@ from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TO
 from torch import Tensor
 from torch.nn import functional as F
 
+from flowrl.adapters.attention import attend, mask_bias, rotate, rotation
+from flowrl.adapters.layers import gated_mlp, rms_norm
 from flowrl.adapters.linear import activated, linear
 from flowrl.adapters.prefix import Prefix, masked_mean
+from flowrl.hardware import side_by_side
 
-_ROPE_WAVELENGTH = 10_000  # lerobot's, whatever the backbone's config says
 _CPU_PIXELS = 512 * 512
-Rotation = tuple[Tensor, Tensor]
 
 
 def expert_layers(model: Any) -> dict[int, Any]:
@@ -30,24 +31,23 @@ def expert_layers(model: Any) -> dict[int, Any]:
 
 def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
     """Run the backbone on a preprocessed batch."""
-    hidden, mask = _embed(policy, batch)
+    tokens, mask = _embed(policy, batch)
     text = policy.model.vlm_with_expert.get_vlm_model().text_model
-    dtype = text.norm.weight.dtype
-    tokens = mask.shape[1]
-    visible = mask[:, None, None, :].repeat(1, 1, tokens, 1)
-    visible[:, :, :-1, -1] = False  # only the state token, which is last, sees the state
-    bias = _bias(visible, text.layers[0], dtype)
-    rotation = _rotation(mask.cumsum(1) - 1, text.layers[0].self_attn.head_dim)
-    read, keys, values = expert_layers(policy.model), [], []
+    dtype, attention = text.norm.weight.dtype, text.layers[0].self_attn
+    visible = mask[:, None].repeat(1, mask.shape[1], 1)
+    visible[:, :-1, -1] = False  # only the state token, which is last, sees the state
+    bias = mask_bias(visible, attention.num_key_value_groups, dtype)
+    turn = rotation(mask.cumsum(1) - 1, attention.head_dim)
+    hidden, read, keys, values = tokens[:, None], expert_layers(policy.model), [], []
     for index, layer in enumerate(text.layers):
-        normed = _norm(layer.input_layernorm, hidden).to(dtype)
+        normed = rms_norm(layer.input_layernorm, hidden).to(dtype)
         query, key, value = (_heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj"))
-        key, value = _rotate(key, rotation).transpose(1, 2), value.transpose(1, 2)
-        hidden = _finish(layer, hidden, _attend(_rotate(query, rotation), key, value, bias))
+        key, value = rotate(key, turn)[:, 0].transpose(1, 2), value[:, 0].transpose(1, 2)
+        hidden = _finish(layer, hidden, attend(rotate(query, turn), (key, value), bias))
         if index in read:
             keys.append(key)
             values.append(value)
-    features = masked_mean(_norm(text.norm, hidden), mask)
+    features = masked_mean(rms_norm(text.norm, hidden[:, 0]), mask)
     return Prefix(torch.stack(keys, 1), torch.stack(values, 1), mask, features, batch[OBS_STATE].float())
 
 
@@ -75,17 +75,22 @@ def _embed(policy: Any, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
 
 def _see(vlm: Any, images: Tensor) -> Tensor:
     """lerobot's `embed_image`. A CPU takes a few images at a time, so that their activations stay in its caches."""
-    vision, seen = vlm.vision_model, []
+    vision = vlm.vision_model
     at_once = max(1, _CPU_PIXELS // images[0, 0].numel()) if images.is_cpu else len(images)
-    for part in images.to(vision.dtype).split(at_once):
+
+    def tower(part: Tensor) -> Tensor:
         patches = torch.ones_like(part[:, 0, :: vision.patch_size, :: vision.patch_size], dtype=torch.bool)
         # The embeddings come out transposed, and every later residual would inherit those strides.
         hidden = vision.embeddings(part, patches).contiguous()
         for layer in vision.encoder.layers:
-            hidden = hidden + layer.self_attn(layer.layer_norm1(hidden))[0]
-            hidden = hidden + layer.mlp.fc2(activated(layer.mlp, layer.layer_norm2(hidden)))
-        seen.append(vision.post_layernorm(hidden))
-    return vlm.connector(torch.cat(seen))
+            normed = layer.layer_norm1(hidden)
+            query, key, value = (_heads(layer, name, normed).transpose(1, 2) for name in ("q_proj", "k_proj", "v_proj"))
+            attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+            hidden = hidden + linear(layer.self_attn.out_proj, attended)
+            hidden = hidden + linear(layer.mlp.fc2, activated(layer.mlp, layer.layer_norm2(hidden)))
+        return vision.post_layernorm(hidden)
+
+    return vlm.connector(torch.cat(side_by_side(tower, images.to(vision.dtype).split(at_once))))
 
 
 class FusedVelocity:
@@ -102,38 +107,28 @@ class FusedVelocity:
             if crosses:
                 key = _heads(layer, "k_proj", key.transpose(1, 2).flatten(2)).transpose(1, 2)
                 value = _heads(layer, "v_proj", value.transpose(1, 2).flatten(2)).transpose(1, 2)
-            self._layers.append((layer, crosses, key, value))
+            self._layers.append((layer, crosses, (key.contiguous(), value.contiguous())))
 
         positions = torch.arange(length, device=prefix.mask.device)[None]
-        head_size = layer.self_attn.head_dim
-        self._cross_rotation = _rotation(positions[None], head_size)
-        self._self_rotation = _rotation((positions + prefix.mask.sum(1, keepdim=True))[:, None], head_size)
-        seen = prefix.mask[:, None, None, :]
-        causal = (positions <= positions.T).expand(len(prefix), 1, -1, -1)
-        self._cross_bias = _bias(seen, layer, torch.float32)
-        self._self_bias = _bias(torch.cat([seen.expand(-1, -1, length, -1), causal], dim=-1), layer, torch.float32)
+        head_size, group = layer.self_attn.head_dim, layer.self_attn.num_key_value_groups
+        self._cross_turn = rotation(positions, head_size)
+        self._self_turn = rotation(positions + prefix.mask.sum(1, keepdim=True), head_size)
+        seen, causal = prefix.mask[:, None], (positions <= positions.T).expand(len(prefix), -1, -1)
+        self._cross_bias = mask_bias(seen, group, torch.float32)
+        self._self_bias = mask_bias(torch.cat([seen.expand(-1, length, -1), causal], dim=-1), group, torch.float32)
 
     def __call__(self, x: Tensor, t: Tensor) -> Tensor:
-        steps = x.shape[1]
-
-        def per_step(tensor: Tensor) -> Tensor:
-            return tensor[:, None].expand(-1, steps, *tensor.shape[1:])
-
-        self_bias = per_step(self._self_bias).flatten(0, 1)
         hidden = self._embed(x, t)  # (B, S, positions, width)
-        for layer, crosses, key, value in self._layers:
-            normed = _norm(layer.input_layernorm, hidden)
+        for layer, crosses, memory in self._layers:
+            normed = rms_norm(layer.input_layernorm, hidden)
             query = _heads(layer, "q_proj", normed)
-            if crosses:  # all steps read the same keys, so they are simply more queries
-                attended = _attend(_rotate(query, self._cross_rotation).flatten(1, 2), key, value, self._cross_bias)
+            if crosses:
+                attended = attend(rotate(query, self._cross_turn), memory, self._cross_bias)
             else:
-                own_key = _rotate(_heads(layer, "k_proj", normed), self._self_rotation)
-                key = torch.cat([per_step(key), own_key.transpose(2, 3)], dim=3).flatten(0, 1)
-                value = torch.cat([per_step(value), _heads(layer, "v_proj", normed).transpose(2, 3)], dim=3)
-                query = _rotate(query, self._self_rotation).flatten(0, 1)
-                attended = _attend(query, key, value.flatten(0, 1), self_bias)
-            hidden = _finish(layer, hidden, attended.view(*hidden.shape[:-1], -1))
-        return self._model.action_out_proj(_norm(self._model.vlm_with_expert.lm_expert.norm, hidden))
+                own = rotate(_heads(layer, "k_proj", normed), self._self_turn), _heads(layer, "v_proj", normed)
+                attended = attend(rotate(query, self._self_turn), memory, self._self_bias, own)
+            hidden = _finish(layer, hidden, attended)
+        return self._model.action_out_proj(rms_norm(self._model.vlm_with_expert.lm_expert.norm, hidden))
 
     def _embed(self, x: Tensor, t: Tensor) -> Tensor:
         model, mixer = self._model, self._model.action_time_mlp_in
@@ -145,44 +140,10 @@ class FusedVelocity:
         return model.action_time_mlp_out(F.silu(mixed))
 
 
-def _norm(module: Any, hidden: Tensor) -> Tensor:
-    return F.rms_norm(hidden, hidden.shape[-1:], module.weight.to(hidden.dtype), module.variance_epsilon)
-
-
 def _heads(layer: Any, projection: str, hidden: Tensor) -> Tensor:
     return linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
 
 
-def _rotation(positions: Tensor, head_size: int) -> Rotation:
-    exponents = (2 / head_size) * torch.arange(head_size // 2, dtype=torch.float32, device=positions.device)
-    angles = positions[..., None, None] / _ROPE_WAVELENGTH**exponents
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
-
-
-def _rotate(x: Tensor, rotation: Rotation) -> Tensor:
-    cos, sin = rotation
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin).to(x.dtype)
-
-
-def _bias(visible: Tensor, layer: Any, dtype: torch.dtype) -> Tensor:
-    """An additive mask for `_attend`, from a boolean one of shape (B, 1, queries or 1, keys)."""
-    bias = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
-    return bias if bias.shape[2] == 1 else bias.repeat_interleave(layer.self_attn.num_key_value_groups, dim=2)
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """Query (B, T, heads, size) on key and value (B, key heads, P, size) gives (B, T, heads * size).
-
-    The query heads that share a key head become extra query rows, which every fused kernel accepts with a mask.
-    """
-    length = query.shape[1]
-    grouped = query.unflatten(2, (key.shape[1], -1)).transpose(1, 2).flatten(2, 3)
-    attended = F.scaled_dot_product_attention(grouped, key, value, bias)
-    return attended.unflatten(2, (length, -1)).transpose(1, 2).flatten(2).contiguous()
-
-
 def _finish(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
     hidden = (linear(layer.self_attn.o_proj, attended) + hidden).to(attended.dtype)
-    mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, hidden)
-    return hidden + linear(mlp.down_proj, mlp.act_fn(linear(mlp.gate_proj, normed)) * linear(mlp.up_proj, normed))
+    return hidden + gated_mlp(layer.mlp, rms_norm(layer.post_attention_layernorm, hidden))

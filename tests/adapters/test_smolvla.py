@@ -4,7 +4,9 @@ import torch
 from lerobot.policies.smolvla import smolvlm_with_expert
 
 import support
-from flowrl.adapters import smolvla_fused
+from flowrl import hardware
+from flowrl.adapters import attention, smolvla_fused
+from flowrl.adapters.layers import gated_mlp, rms_norm
 
 OPTIONS = {
     "cross attention": {},
@@ -17,7 +19,7 @@ OPTIONS = {
     "empty cameras": {"empty_cameras": 2},
     "special tokens and an empty camera": {"add_image_special_tokens": True, "empty_cameras": 1},
     "two cameras, whole chunk": {"cameras": ("top", "side"), "n_action_steps": 6},
-    "an expert wide enough for the transposed product": {"expert_width_multiplier": 3},
+    "an expert wide enough for the large layers' product": {"expert_width_multiplier": 3},
     "aloha": {"adapt_to_pi_aloha": True, "sizes": (14, 14)},
 }
 
@@ -51,12 +53,54 @@ def test_gradients_that_are_added_in_place_equal_stock(tmp_path):
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
+def test_the_attention_that_a_gpu_uses_gives_the_same_outputs_and_gradients(adapter, monkeypatch):
+    x, t = torch.randn(3, 2, adapter.length, adapter.padded_size), torch.rand(3, 2)
+    results = []
+    for way in (attention._by_products, attention._by_kernel):
+        monkeypatch.setattr(attention, "_by_products", way)
+        prefix = adapter.encode(adapter.preprocess(*support.observations(adapter)))
+        assert not prefix.mask.all()
+        v = adapter.velocity(prefix)(x, t)
+        results.append((v, prefix.features, torch.autograd.grad(v.square().mean(), list(adapter.trained().values()))))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1e-5, 1.0, 1e3])
+def test_the_norm_and_the_mlp_have_the_gradients_of_lerobots_modules(adapter, size):
+    layer = adapter.policy.model.vlm_with_expert.lm_expert.layers[0]
+    norm, mlp = layer.post_attention_layernorm, layer.mlp
+    norm.weight.data.uniform_(-2, 2)
+    x = (size * (1 + torch.randn(3, 5, len(norm.weight)))).requires_grad_()
+    direction, inputs = torch.randn_like(x), [x, norm.weight, *mlp.parameters()]
+    ours, theirs = (
+        torch.autograd.grad(y, inputs, direction) for y in (gated_mlp(mlp, rms_norm(norm, x)), mlp(norm(x)))
+    )
+    for mine, expected in zip(ours, theirs, strict=True):
+        assert (mine - expected).norm() < 1e-5 * expected.norm()
+
+
 def test_the_ways_of_encoding_large_images_and_models_give_the_same_prefix(adapter, monkeypatch):
-    batch = adapter.preprocess(*support.observations(adapter))
+    batch = adapter.preprocess(*support.observations(adapter, 4))
     whole = adapter.encode(batch)
-    monkeypatch.setattr(smolvla_fused, "_CPU_PIXELS", 2 * 64 * 64)
+    monkeypatch.setattr(smolvla_fused, "_CPU_PIXELS", 64 * 64)
     monkeypatch.setattr("flowrl.adapters.linear._LARGE", 0)
-    torch.testing.assert_close(adapter.encode(batch).tensors(), whole.tensors(), atol=1e-5, rtol=1e-5)
+    vision, seen_by = adapter.policy.model.vlm_with_expert.get_vlm_model().vision_model, []
+    hook = vision.post_layernorm.register_forward_hook(lambda *_: seen_by.append(torch.get_num_threads()))
+    with hook, hardware.threads(2), torch.no_grad():
+        torch.testing.assert_close(adapter.encode(batch).tensors(), whole.tensors(), atol=1e-5, rtol=1e-5)
+        assert torch.get_num_threads() == 2
+    assert seen_by == [1] * 4
+
+
+def test_a_large_bf16_backbone_gives_the_fp32_prefix_up_to_rounding(tiny, adapter, monkeypatch):
+    monkeypatch.setattr("flowrl.adapters.linear._LARGE", 0)
+    batch = adapter.preprocess(*support.observations(adapter))
+    with torch.no_grad():
+        exact, rounded = (
+            each.encode(batch).values for each in (adapter, support.load(tiny, backbone_dtype="bfloat16"))
+        )
+    assert rounded.dtype == torch.bfloat16
+    assert (rounded - exact).norm() < 0.02 * exact.norm()
 
 
 def test_padding_and_empty_cameras_take_no_tokens(tmp_path, adapter):
