@@ -9,6 +9,7 @@ from torch import Tensor
 from flowrl.hardware import has_fast_bf16
 
 _STEPS = 5
+_CONSTANT, _WEIGHTS, _SHIFTS = 0.9031, torch.tensor([0.007578, 0.1629]), torch.tensor([[1.471e-5], [0.008062]])
 
 
 def is_hidden_matrix(name: str, weight: Tensor) -> bool:
@@ -40,31 +41,30 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Newton-Schulz steps, which bring every singular value close to 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T
-    x = matrix / matrix.norm().clamp_min(1e-12)
-    if has_fast_bf16(x.device):
-        x = x.bfloat16()
-    elif x.shape[1] >= 2 * x.shape[0]:
-        return _all_steps(x @ x.T) @ x
+    """Bring every singular value above 0.2% of the matrix's norm close to 1."""
+    return (_by_inverses if matrix.is_cpu else _by_newton_schulz)(matrix / matrix.norm().clamp_min(1e-12))
+
+
+def _by_newton_schulz(x: Tensor) -> Tensor:
+    if x.shape[0] > x.shape[1]:
+        return _by_newton_schulz(x.T).T
+    x = x.bfloat16() if has_fast_bf16(x.device) else x
     for _ in range(_STEPS):
-        x = _step(x @ x.T) @ x
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.float()
 
 
-def _step(gram: Tensor) -> Tensor:
-    """The matrix by which one step multiplies x, given x x^T."""
-    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-    factor.diagonal().add_(3.4445)
-    return factor
+def _by_inverses(x: Tensor) -> Tensor:
+    """Take each singular value s to s * (constant + sum of weight / (s^2 + shift)), for a fifth of the arithmetic.
 
-
-def _all_steps(gram: Tensor) -> Tensor:
-    """The product of the steps' matrices, which is cheaper for a wide x. It needs fp32: bf16 would diverge."""
-    product = factor = _step(gram)
-    for _ in range(_STEPS - 1):
-        gram = factor @ gram @ factor
-        factor = _step(gram)
-        product = factor @ product
-    return product
+    This is the minimax fit to Newton-Schulz's mean, 0.92, for s from 0.0017 to 1. It stays between 0.76 and 1.08, where
+    Newton-Schulz swings from 0.68 to 1.2, and below that range the two rise alike.
+    """
+    wide = x.shape[0] <= x.shape[1]
+    shifted = (x @ x.T if wide else x.T @ x).repeat(len(_SHIFTS), 1, 1)
+    shifted.diagonal(dim1=1, dim2=2).add_(_SHIFTS)
+    inverses = torch.cholesky_inverse(torch.linalg.cholesky(shifted)).mT  # symmetric, and contiguous this way round
+    factor = torch.tensordot(_WEIGHTS, inverses, 1)
+    factor.diagonal().add_(_CONSTANT)
+    return factor @ x if wide else x @ factor

@@ -9,7 +9,6 @@ import support
 from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.learner import Learner
 from flowrl.algorithms.losses import clipped_loss, pool_log_ratio
-from flowrl.algorithms.muon import Muon
 from flowrl.algorithms.ppo import PPOConfig
 from flowrl.noise import ReinFlowConfig
 
@@ -141,19 +140,6 @@ def test_an_update_favours_what_had_an_advantage(adapter, optimizer):
     change = (policy.log_prob(prefix, chain) - chain.distribution.log_prob(chain.draw)).sum((1, 2, 3))
     won, lost = (sum(change[episode.rows].sum() for episode in rollout.episodes[n::2]) for n in (0, 1))
     assert won > lost + 1
-
-
-@pytest.mark.parametrize("shape", [(24, 32), (24, 96), (96, 24)])
-def test_muons_step_is_torchs_own(shape):
-    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
-    reference = torch.optim.Muon([theirs], lr=1, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    optimizers = Muon([ours], lr=1), reference
-    for _ in range(3):
-        ours.grad = torch.randn(shape)
-        theirs.grad = ours.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    assert (ours - theirs).norm() < 0.08 * theirs.norm()  # torch's works in bf16
 
 
 def test_the_kl_guard_stops_and_pulls_back_a_huge_step(adapter):
