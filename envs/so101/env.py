@@ -82,10 +82,11 @@ class SO101Env(gymnasium.Env, ABC):
         self._randomizer = Randomizer(self.model, Randomization(**(randomize or {})))
         self._pads = {self.model.geom(name).id for name in ("fixed_pad", "moving_pad")}
         self._held_for = 0
-        # Looking a part up by name costs as much as a physics step, so these views are made once.
+        # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
-        kinds = (getattr(mujoco.mjtWarning, f"mjWARN_BAD{quantity}") for quantity in ("QPOS", "QVEL", "QACC"))
-        self._instabilities = [self.data.warning[kind] for kind in kinds]
+        self._controls, self._angles = self.data.ctrl, self.data.qpos[: len(JOINTS)]
+        first, last = int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC)
+        self._instabilities = self.data.warning.number[first : last + 1]
         self._cubes = {
             f"{color}_cube": (self.data.body(f"{color}_cube"), self.model.geom(f"{color}_cube").id)
             for color in scene.COLORS
@@ -121,18 +122,19 @@ class SO101Env(gymnasium.Env, ABC):
         # A generator of its own, so that a seed gives the same start with and without randomisation.
         self._randomizer.apply(self.data, self.np_random.spawn(1)[0])
         mujoco.mj_resetData(self.model, self.data)
-        self.data.ctrl[:] = self.data.qpos[: len(JOINTS)] = HOME + START_JITTER * self.np_random.uniform(-1, 1, 6)
+        self._controls[:] = self._angles[:] = HOME + START_JITTER * self.np_random.uniform(-1, 1, 6)
         self._place_objects()
         mujoco.mj_forward(self.model, self.data)
         self._held_for = 0
         return self.observe(), {"is_success": False}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict]:
-        if np.shape(action) != (len(JOINTS),) or not math.isfinite(sum(action)):
+        action = np.asarray(action)
+        if action.shape != (len(JOINTS),) or not math.isfinite(sum(action.tolist())):
             raise ValueError(f"An action is {len(JOINTS)} finite joint positions, not {action!r}.")
-        self.data.ctrl[:] = self.units.to_radians(action)  # MuJoCo clamps it to the joint ranges
+        self._controls[:] = self.units.to_radians(action)  # MuJoCo clamps it to the joint ranges
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
-        if any(warning.number for warning in self._instabilities):  # MuJoCo resets such a state, and carries on
+        if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
         self._held_for = self._held_for + 1 if self._goal_met() else 0
         success = self._held_for >= HOLD_STEPS
@@ -178,9 +180,8 @@ class SO101Env(gymnasium.Env, ABC):
     def potential(self) -> float:
         """Progress from 0 to 1, for potential-based shaping: reach the cube, hold it, bring it to the goal."""
         cube = self.cube.xpos
-        reach = 1 - np.tanh(15 * np.linalg.norm(cube - self.grasp_point()))
-        carry = 1 - np.tanh(15 * np.linalg.norm(cube - self.goal()))
-        return float(reach + (self._pads_touching() == 2) + carry) / 3
+        reach, carry = (1 - math.tanh(15 * math.dist(cube, place)) for place in (self.grasp_point(), self.goal()))
+        return (reach + (self._pads_touching() == 2) + carry) / 3
 
     def grasp_point(self) -> np.ndarray:
         return self._gripper.xpos + self._gripper.xmat.reshape(3, 3) @ GRASP_POINT
@@ -191,7 +192,7 @@ class SO101Env(gymnasium.Env, ABC):
         return len(self._pads & {geom for pair in self.data.contact.geom.tolist() if cube in pair for geom in pair})
 
     def _joints(self) -> np.ndarray:
-        return self.units.from_radians(self.data.qpos[: len(JOINTS)])
+        return self.units.from_radians(self._angles)
 
     def _draw(self, cameras: Sequence[str], height: int, width: int) -> dict[str, np.ndarray]:
         return {name: self.renderer.render(self.model, self.data, name, height, width) for name in cameras}

@@ -37,7 +37,7 @@ class _Worker:
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the trainer
+            process_group=0,  # Ctrl-C is for the trainer; a new session would also escape `nice` on Linux
         )
         theirs.close()
         self.send((sys.path, cloudpickle.dumps(make_env), slots))

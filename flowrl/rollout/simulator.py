@@ -167,7 +167,7 @@ class Simulator:
             self._step += 1
             report.steps += 1
             report.reward += float(reward)
-            report.goal_met = bool(next((info[key] for key in _SUCCESS_KEYS if key in info), False))
+            report.goal_met = bool(info.get("is_success", info.get("success")))
             self._succeeded |= report.goal_met
             ended = terminated and not self._succeeded if self._episode.play_on else terminated or self._succeeded
             self._done = bool(ended or truncated or self._step >= self._max_steps)

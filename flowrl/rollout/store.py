@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import safetensors.torch
 import torch
 
 from flowrl.adapters.prefix import Prefix
@@ -24,6 +23,14 @@ class MemoryConfig:
         require_within("memory", self, device_gb=(0, 10_000), ram_gb=(0, 100_000), micro_batch_gb=(0, 10_000))
 
 
+@dataclass(frozen=True)
+class _Spilled:
+    """A row in the file, where the bytes of its tensors follow each other."""
+
+    offset: int
+    layout: list[tuple[torch.Size, torch.dtype]]
+
+
 class PrefixStore:
     """Rows are numbered in the order they were added. The spill file has no name, and goes when this does."""
 
@@ -31,7 +38,7 @@ class PrefixStore:
         self._device, self._folder = device, folder
         self._limits = {"device": 0 if device.type == "cpu" else budget.device_gb * GB, "ram": budget.ram_gb * GB}
         self.bytes = {"device": 0, "ram": 0, "disk": 0}
-        self._rows: list[Prefix | tuple[int, int]] = []  # or the offset and size in the file
+        self._rows: list[Prefix | _Spilled] = []
         self._file: IO[bytes] | None = None
 
     def __len__(self) -> int:
@@ -41,11 +48,10 @@ class PrefixStore:
         tier = next((name for name, limit in self._limits.items() if self.bytes[name] + prefix.nbytes <= limit), None)
         if tier != "device":
             prefix = prefix.map(torch.Tensor.cpu)
-        rows = [prefix[row : row + 1] for row in range(len(prefix))]
         if tier is None:
-            self._rows += map(self._spill, rows)
+            self._rows += self._spill(prefix)
         else:
-            self._rows += rows
+            self._rows += [prefix[row : row + 1] for row in range(len(prefix))]
             self.bytes[tier] += prefix.nbytes
 
     def gather(self, rows: list[int]) -> Prefix:
@@ -56,22 +62,26 @@ class PrefixStore:
         if self._file is not None:
             self._file.close()
 
-    def _spill(self, prefix: Prefix) -> tuple[int, int]:
-        content = safetensors.torch.save({name: tensor.contiguous() for name, tensor in prefix.tensors().items()})
+    def _spill(self, prefix: Prefix) -> list[_Spilled]:
+        tensors = prefix.tensors().values()
+        content = torch.cat([tensor.flatten(1).contiguous().view(torch.uint8) for tensor in tensors], dim=1).numpy()
         try:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._file.write(content)
+            self._file.write(content.data)
             self._file.flush()
         except OSError as error:
             raise FlowRLError(
                 f"Cannot spill prefixes to {self._folder or tempfile.gettempdir()}: {error}. Free some disk space, "
                 "raise memory.ram_gb or lower train.episodes, then resume the run."
             ) from error
-        self.bytes["disk"] += len(content)
-        return self.bytes["disk"] - len(content), len(content)
+        layout, first = [(tensor[:1].shape, tensor.dtype) for tensor in tensors], self.bytes["disk"]
+        self.bytes["disk"] += content.nbytes
+        return [_Spilled(offset, layout) for offset in range(first, self.bytes["disk"], content.shape[1])]
 
-    def _fetch(self, row: Prefix | tuple[int, int]) -> Prefix:
-        if not isinstance(row, Prefix):
+    def _fetch(self, row: Prefix | _Spilled) -> Prefix:
+        if isinstance(row, _Spilled):
             assert self._file is not None
-            row = Prefix(**safetensors.torch.load(os.pread(self._file.fileno(), row[1], row[0])))
+            tensors = [torch.empty(shape, dtype=dtype) for shape, dtype in row.layout]
+            os.preadv(self._file.fileno(), [tensor.view(torch.uint8).numpy().data for tensor in tensors], row.offset)
+            row = Prefix(*tensors)
         return row if self._device.type == "cpu" else row.map(lambda tensor: to_device(tensor, self._device))

@@ -70,6 +70,7 @@ def main(connection: Connection, images: int) -> None:
         ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
     # A scheduler signals every process of a job. The trainer needs its workers until it has saved.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.nice(5)  # the trainer feeds every worker, so it must never wait behind one for a core
     inbox: queue.SimpleQueue = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
     try:

@@ -1,3 +1,5 @@
+import os
+
 import gymnasium
 import numpy as np
 import psutil
@@ -24,6 +26,15 @@ def test_episodes_do_not_depend_on_the_number_of_workers(adapter):
     for other in others:
         assert actions(other) == actions(local)
         assert other.chain.draw.equal(local.chain.draw)
+
+
+def test_a_worker_gives_way_to_the_trainer_and_does_not_get_its_ctrl_c():
+    before = set(psutil.Process().children())
+    with EnvPool(support.toy(), slots=1, workers=1):
+        (worker,) = set(psutil.Process().children()) - before
+        assert worker.nice() == min(os.nice(0) + 5, 19)
+        assert os.getsid(worker.pid) == os.getsid(0)
+        assert os.getpgid(worker.pid) != os.getpgid(0)
 
 
 def test_episodes_follow_their_seeds_at_any_batch_size(adapter):
