@@ -24,7 +24,7 @@ SO101_TASKS = {"so101_pick": "SO101Pick", "so101_pick_color": "SO101PickColor", 
 
 @dataclass
 class EnvConfig:
-    batch: int = 128  # envs per rank; the policy decides for half of them at a time
+    batch: int = 192  # envs per rank; the policy decides for half of them at a time
     workers: int | None = None  # processes per rank; unset: one per core, up to 16; 0: in the trainer's process
     timeout: float = 300  # seconds after which a silent worker counts as hung
     max_restarts: int = 5

@@ -41,7 +41,7 @@ class AlgoConfig:
     noise_lr: float = 3e-3
     min_advantage: float = 0.3  # decisions whose standardised advantage is smaller are not replayed
     epochs: int = 2
-    minibatch: int = 64  # decisions per optimiser step, over all ranks
+    minibatch: int = 128  # decisions per optimiser step, over all ranks
     ratio: str = "element"
     clip: float = 0.2
     max_grad_norm: float = 1.0

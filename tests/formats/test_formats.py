@@ -16,7 +16,7 @@ from flowrl.rewards.scorer import score_episodes
 
 RUN = [
     *["run.dir=run", "policy.device=cpu", "env.workers=0", "algo.critic_width=8", "algo.critic_warmup=0"],
-    *["train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0"],
+    *["algo.minibatch=64", "train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0"],
 ]
 SCORE = ["dataset=dataset", "reward=custom", "reward.target=shade.Shade", "stride=2", "cache=cache"]
 
