@@ -7,6 +7,7 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
+from statistics import mean
 
 import psutil
 
@@ -23,20 +24,22 @@ from flowrl.trainer import TrainConfig, Trainer
 BUDGET_GB = 0.1  # holds the default iteration's prefixes, and a fifth of ten times as many
 
 
-def iterations(count: int, episodes: int) -> list[dict[str, float]]:
+def iterations(sizes: list[int]) -> list[dict[str, float]]:
+    """One iteration with each of these numbers of episodes. The policy hardly moves, so its episodes stay as long."""
     config = TrainingConfig(
         env=SO101Config(),
         noise=SmoothConfig(),
-        algo=PPOConfig(critic_warmup=0),
+        algo=PPOConfig(lr=1e-9, kl_target=None, critic_warmup=0),
         reward=EnvReward(),
-        train=TrainConfig(count, episodes),
+        train=TrainConfig(len(sizes)),
         memory=MemoryConfig(device_gb=0, ram_gb=BUDGET_GB),
     )
     with assembly.open_envs(config.env, config.policy) as pool, tempfile.TemporaryDirectory() as folder:
         collector = assembly.make_collector(config.policy, config.noise, pool)
         trainer = Trainer(collector, assembly.make_learner(config, collector), RunFolder(folder), config)
         points = []
-        for _ in range(count):
+        for episodes in sizes:
+            config.train.episodes = episodes
             metrics = trainer.iterate()
             points.append(
                 {
@@ -55,12 +58,13 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     hardware.keep_freed_memory()
     default = TrainConfig().episodes
-    long = iterations(200, 4)
+    long = iterations([4] * 200)
     figures = {f"iteration {n} of 200": long[n - 1] for n in (20, 100, 200)}
-    figures |= {
-        f"{default} episodes": iterations(2, default)[-1],
-        f"{10 * default} episodes": iterations(1, 10 * default)[0],
-    }
+    # The first iteration builds the envs. Small ones on both sides of the large one even out the machine's speed.
+    _, *small = iterations([default] * 4 + [10 * default] + [default] * 3)
+    large = small.pop(3)
+    figures[f"{default} episodes"] = small[2] | {"seconds": mean(point["seconds"] for point in small)}
+    figures[f"{10 * default} episodes"] = large
     for name, point in figures.items():
         print(f"{name:22}" + "  ".join(f"{key} {value:7.3f}" for key, value in point.items()))
     if arguments.json:

@@ -214,6 +214,20 @@ def run_command(name, arguments):
     return 0
 
 
+def run_benchmark_sides(file):
+    """Both sides of the throughput benchmark play two episodes of 40 steps, which is too few to succeed."""
+    import json
+
+    import sides
+
+    sides.SIZES["tiny"] = sides.Size(image=64, max_steps=40, batch=2, episodes=2, same_work=2)
+    theirs, ours = sides.ReferenceSide("tiny", "cpu"), sides.FlowRLSide("tiny", "cpu")
+    figures = {"decisions": [side.iterate()["decisions"] for side in (theirs, ours)]} | theirs.same_work(1)
+    theirs.close()
+    ours.close()
+    Path(file).write_text(json.dumps(figures))
+
+
 def start_process(function, *arguments):
     """A real process, forked from a server that has paid for the imports once."""
     import multiprocessing

@@ -1,0 +1,233 @@
+"""The two sides of the throughput benchmark. Each is built in a process of its own, and plays the same starts."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+import reference
+from flowrl import hardware, seeds
+from flowrl.adapters.base import Adapter
+from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.adapters.prefix import Prefix
+from flowrl.algorithms.learner import Learner
+from flowrl.algorithms.objective import Decisions, Totals
+from flowrl.algorithms.ppo import PPOConfig
+from flowrl.envs.gl import choose_backend
+from flowrl.noise import NoiseConfig, ReinFlowConfig, SmoothConfig
+from flowrl.policy import FlowRL
+from flowrl.rewards.env import EnvReward
+from flowrl.rollout.collector import Collector
+from flowrl.rollout.pool import EnvPool
+from flowrl.rollout.records import Episode, Rollout, Start
+from flowrl.rollout.simulator import STATE, Reset
+from flowrl.rollout.store import MemoryConfig, PrefixStore
+from measure import Measure, flops, machine, matmul_rate, timed
+from models import full_size_checkpoint
+
+# The defaults, except that every decision is replayed, as in the reference, and that the policy stays as it is.
+ALGO = PPOConfig(lr=1e-9, kl_target=None, noise_lr=0, critic_warmup=0, min_advantage=0)
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Size:
+    image: int
+    max_steps: int
+    batch: int  # decisions per forward pass, on both sides
+    episodes: int
+    same_work: int  # decisions in the comparison of gradients
+
+
+SIZES = {"starter": Size(64, 112, 96, 192, 64), "full": Size(512, 10, 4, 8, 2)}
+
+
+def flow(adapter: Adapter, noise: NoiseConfig) -> FlowRL:
+    return FlowRL(adapter, noise.build(adapter.steps, adapter.executed, adapter.action_size))
+
+
+class Side:
+    def __init__(self, name: str, device: str) -> None:
+        hardware.keep_freed_memory()
+        choose_backend()
+        self.size = size = SIZES[name]
+        self.seeds = seeds.VALIDATION[: size.episodes]
+        self.make_env = functools.partial(
+            gymnasium.make, "flowrl/SO101Pick-v0", size.max_steps, disable_env_checker=True, image_size=size.image
+        )
+        self.open_envs()  # the reference's are forked, so before any thread or GPU is in use
+        path = str(full_size_checkpoint()) if name == "full" else None
+        self.adapter = load_adapter(PolicyConfig(path, device=device, backbone_dtype="float32"))
+        self.device = self.adapter.device
+
+    def open_envs(self) -> None:
+        raise NotImplementedError
+
+    def machine(self) -> str:
+        return machine(self.device)
+
+    def matmul_rate(self) -> float:
+        return matmul_rate(self.device)
+
+
+def _row(seconds: dict[str, float], gradients: float, decisions: int, collect: Measure, update: Measure) -> Row:
+    """Seconds per decision. Of the update's time, `gradients` went into those and the rest mostly into the optimiser.
+
+    A full-size round has far fewer decisions than one real minibatch, so it is charged their share of that rest.
+    """
+    charged = gradients + (update.seconds - gradients) * min(1, decisions / ALGO.minibatch)
+    totals = {phase: seconds[phase] for phase in ("render", "physics", "encode", "denoise")} | {
+        "gradient": gradients / ALGO.epochs,
+        "update": charged / ALGO.epochs,
+        "collect": collect.seconds,
+        "iteration": collect.seconds + charged,
+    }
+    return {phase: total / decisions for phase, total in totals.items()} | {
+        "decisions": decisions,
+        "collect_seconds": collect.seconds,
+        "update_seconds": update.seconds,
+        "peak_ram_gb": max(collect.ram_gb, update.ram_gb),
+        "peak_gpu_gb": max(collect.gpu_gb, update.gpu_gb),
+    }
+
+
+class ReferenceSide(Side):
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, device)
+        processors, sigmas = self.adapter.checkpoint.processors, flow(self.adapter, ReinFlowConfig()).noise.sigma()
+        self.plain = reference.Reference(self.adapter.policy, processors.pre, processors.post, sigmas.detach())
+        self.instruction = self.make_env().task_description
+        self.plain.update(self._decide(1), 1, 1)  # the first update allocates the gradients and the optimiser's state
+
+    def open_envs(self) -> None:
+        self.envs = reference.vector_env(self.make_env, self.size.batch)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def iterate(self) -> Row:
+        plain = self.plain
+        plain.seconds.clear()
+        with Measure(self.device) as collect:
+            decisions = plain.collect(self.envs, self.seeds, self.instruction)
+        with Measure(self.device) as update:
+            plain.update(decisions, ALGO.epochs, ALGO.minibatch)
+        return _row(plain.seconds, plain.seconds["update"], len(decisions), collect, update)
+
+    def same_work(self, turns: int) -> Row:
+        """The gradient of the reference's own loss, over all steps and all positions, both ways in turn."""
+        decisions, whole, device = self._decide(self.size.same_work), self.adapter.twin(), self.device
+        whole.length = whole.executed = whole.config.chunk_size
+        count, policy = len(decisions), flow(whole, ReinFlowConfig(learn=False))
+        prefix = Prefix(decisions.keys, decisions.values, decisions.mask, *torch.zeros(2, count, 1, device=device))
+        (store := PrefixStore(device, MemoryConfig())).add(prefix)
+        latent, eps = (torch.randn(count, *shape, device=device) for shape in (policy.latent_shape, policy.eps_shape))
+        chain = policy.sample(prefix, latent, eps)[1]
+        assert chain is not None
+        episode = Episode(Start(0), 0, executed=[whole.length] * count, rows=list(range(count)))
+        rollout = Rollout([episode], [], {}, store, chain.map(torch.Tensor.cpu))
+        learner = Learner(policy, replace(ALGO, shape_anchor=0))
+        minibatch = next(learner.minibatches(rollout, decisions.advantage.cpu().numpy(), np.random.default_rng(0)))
+        theirs = replace(decisions, x=chain.x, following=chain.draw, log_prob=chain.distribution.log_prob(chain.draw))
+
+        sides = {
+            "reference": lambda: self.plain.backward(theirs),
+            "flowrl": lambda: learner.objective(rollout, minibatch),
+        }
+        sides["flowrl"]()  # the reference is warm from its own run
+        learner.gradient.zero_()
+        self.plain.policy.zero_grad(set_to_none=False)
+        seconds = [{name: timed(side, device) / count for name, side in sides.items()} for _ in range(turns)]
+        expected = torch.cat([weight.grad.flatten() for weight in self.adapter.trained().values()])
+        error = ((learner.gradient - expected).norm() / expected.norm()).item()
+        return {"turns": seconds, "gradient_error": error, "flops": flops(sides["flowrl"]) / count}
+
+    def stock_bf16(self) -> Row:
+        """A batch in the dtypes that stock lerobot loads. This rounds the weights, so it comes last."""
+        for name, weight in self.adapter.policy.named_parameters():
+            weight.grad, weight.data = None, weight.data.to(self.adapter.checkpoint.stored[name].dtype)
+        count = self.size.batch if hardware.has_fast_bf16(self.device) else 1  # emulated, bf16 is very slow
+        for _ in range(2 if count > 1 else 1):  # the first time warms up
+            self.plain.seconds.clear()
+            decisions = self._decide(count)
+            update = timed(functools.partial(self.plain.backward, decisions), self.device)
+        return {phase: total / count for phase, total in (dict(self.plain.seconds) | {"update": update}).items()}
+
+    def _decide(self, count: int) -> reference.Decisions:
+        observation, _ = self.envs.reset(seed=0)
+        images = {camera: each[:count] for camera, each in observation["pixels"].items()}
+        return self.plain.decide({"pixels": images, "agent_pos": observation["agent_pos"][:count]}, self.instruction)[1]
+
+
+class _Stopwatch:
+    """Stands in for a learner's objective, and adds up the time of the calls that make a gradient."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._objective, self._device, self.seconds = learner.objective, learner.gradient.device, 0.0
+
+    def __call__(self, rollout: Rollout, minibatch: Decisions) -> Totals:
+        began = hardware.Mark(self._device)
+        totals = self._objective(rollout, minibatch)
+        self.seconds += began.seconds_since() * torch.is_grad_enabled()
+        return totals
+
+
+class FlowRLSide(Side):
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, device)
+        self.policy = flow(self.adapter, noise := SmoothConfig())
+        self.collector = Collector(self.policy, self.pool)
+        self.learner = Learner(self.policy, ALGO, noise.train_steps)
+        self.objective = self.learner.objective
+        self.learner.objective = self.stopwatch = _Stopwatch(self.learner)
+        self.sample = self._collect(self.seeds[:2])  # a lone decision would have no advantage
+        self._update(self.sample)  # to warm up, like the reference
+
+    def open_envs(self) -> None:
+        self.pool = EnvPool(self.make_env, 2 * self.size.batch, hardware.cores())
+        self.pool.send(dict.fromkeys(range(self.pool.slots), Reset(0)))  # builds the envs, as the reference's are built
+        self.pool.receive()
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def iterate(self) -> Row:
+        self.stopwatch.seconds = 0.0
+        with Measure(self.device) as collect:
+            rollout = self._collect(self.seeds)
+        with Measure(self.device) as update:
+            self._update(rollout)
+        return _row(rollout.seconds, self.stopwatch.seconds, len(rollout.prefixes), collect, update)
+
+    def bf16_backbone(self) -> Row | None:
+        """An iteration as flowrl runs it where the hardware has bf16. This rounds the weights, so it comes last."""
+        if not hardware.has_fast_bf16(self.device):
+            return None
+        self.adapter.use_bf16_backbone()
+        self._collect(self.seeds[:2])  # to warm up
+        return self.iterate()
+
+    def costs(self) -> Row:
+        """Of one decision."""
+        adapter, pool, rollout = self.adapter, self.pool, self.sample
+        seen = {key: images[:1] for key, images in pool.images.items()} | {STATE: pool.spec.first_state[None]}
+        prefix, latent = rollout.prefixes.gather([0]), torch.zeros(1, *self.policy.latent_shape, device=self.device)
+        minibatch = next(self.learner.minibatches(rollout, np.ones(len(rollout.prefixes)), np.random.default_rng(0)))
+        return {
+            "flops": {
+                "encode": flops(lambda: adapter.encode(adapter.preprocess(seen, [pool.spec.instruction]))),
+                "denoise": flops(lambda: self.policy.sample(prefix, latent)),
+                "update": flops(lambda: self.objective(rollout, minibatch[:1])),
+            },
+            "prefix_mb": prefix.nbytes / 1e6,
+            "activation_mb": self.objective.bytes_per_decision / 1e6,
+        }
+
+    def _collect(self, env_seeds: range) -> Rollout:
+        return self.collector.collect([Start(seed) for seed in env_seeds], PrefixStore(self.device, MemoryConfig()))
+
+    def _update(self, rollout: Rollout) -> None:
+        self.learner.update(rollout, EnvReward()(rollout.episodes, ALGO.gamma), np.random.default_rng(0))
