@@ -102,7 +102,7 @@ def _train(job: Job, limits: list[str]) -> dict[str, Any] | None:
     """Each run gets a process of its own, so that its peak memory is its own."""
     summary = job.folder / "summary.json"
     if not summary.exists():
-        print(f"Training {job.name}, seed {job.seed}", flush=True)
+        print(f"Training {job.name}, seed {job.seed}\n", end="", flush=True)  # one write, as threads share stdout
         run = [f"seed={job.seed}", f"run.dir={job.folder}", "run.resume=true"]
         with open(f"{job.folder}.log", "a") as log:
             subprocess.run(

@@ -1,11 +1,16 @@
+import contextlib
+import io
 import json
 import shlex
+import threading
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 import support
 from flowrl import compare
+from flowrl.errors import FlowRLError
 
 
 def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
@@ -45,6 +50,20 @@ def test_compare_reports_and_resumes(tiny, tmp_path, monkeypatch, refused):
     assert all(each["median_iteration_seconds"] > 0 and each["peak_memory_gb"] > 0 for each in results.values())
     assert (tmp_path / "out/table.md").read_text().count("| ppo \\| sde |") == 2
     assert Image.open(tmp_path / "out/curves.png").width > 500
+
+
+def test_runs_that_start_together_get_a_line_each(monkeypatch):
+    both = threading.Barrier(2, timeout=60)
+
+    class TakingTurns(io.StringIO):
+        def write(self, text):
+            super().write(text)
+            both.wait()
+
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: None)
+    with contextlib.redirect_stdout(TakingTurns()) as output, pytest.raises(FlowRLError, match="did not finish"):
+        compare.compare(compare.CompareConfig(["mine: algo=ppo"], seeds=[0, 1], parallel=2))
+    assert sorted(output.getvalue().splitlines()) == ["Training mine, seed 0", "Training mine, seed 1"]
 
 
 def test_a_recipe_cannot_change_the_budget_or_reuse_anothers_results(refused):
