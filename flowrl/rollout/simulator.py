@@ -15,7 +15,7 @@ from flowrl.errors import FlowRLError, require
 EnvFactory = Callable[[], gymnasium.Env]
 STATE = "observation.state"
 FILM_FPS = 10
-_SUCCESS_KEYS = ("is_success", "success")
+_SUCCESS, _SUCCESS_ALIAS = "is_success", "success"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class EnvSpec:
 
     @property
     def knows_success(self) -> bool:
-        return any(key in self.info_keys for key in _SUCCESS_KEYS)
+        return _SUCCESS in self.info_keys or _SUCCESS_ALIAS in self.info_keys
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Simulator:
             self._step += 1
             report.steps += 1
             report.reward += float(reward)
-            report.goal_met = bool(info.get("is_success", info.get("success")))
+            report.goal_met = bool(info.get(_SUCCESS, info.get(_SUCCESS_ALIAS)))
             self._succeeded |= report.goal_met
             ended = terminated and not self._succeeded if self._episode.play_on else terminated or self._succeeded
             self._done = bool(ended or truncated or self._step >= self._max_steps)
