@@ -14,7 +14,6 @@ from flowrl.envs.so101.units import JOINTS
 _PATTERNS, _PATTERN_SIDE = 32, 128
 _LIMITS = {"camera_position": 0.2, "wrist_camera_position": 0.05, "camera_angle": 45, "camera_fovy": 30}
 _LIMITS |= {"textures": 1, "distractors": 32, "joint_offsets": 45, "joint_noise": 45, "delay": 30}
-_LARGEST_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,11 @@ class Randomization:
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
-            value, limit = getattr(self, name), _LIMITS.get(name, _LARGEST_SHARE)
-            if not 0 <= value <= limit or (name in ("distractors", "delay") and value % 1):
-                kind = "a whole number" if name in ("distractors", "delay") else "a value"
-                raise ValueError(f"randomize.{name}={value} is impossible. Choose {kind} from 0 to {limit}.")
+            value, limit, is_count = getattr(self, name), _LIMITS.get(name), name in ("distractors", "delay")
+            fits = 0 <= value < 1 if limit is None else 0 <= value <= limit
+            if not fits or (is_count and value % 1):
+                kind, most = "a whole number" if is_count else "a value", "less than 1" if limit is None else limit
+                raise ValueError(f"randomize.{name}={value} is impossible. Choose {kind} from 0 to {most}.")
 
 
 def prepare(spec: mujoco.MjSpec, spread: Randomization) -> None:

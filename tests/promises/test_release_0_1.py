@@ -99,3 +99,11 @@ def test_its_tasks_have_the_same_episodes(task):
         for action in [*script, *[script[-1]] * 16][: then["steps"]]:
             env.step(action)
         np.testing.assert_allclose(arm.data.qpos[:9], then["end"], atol=5e-3)
+
+
+def test_every_share_below_one_is_still_a_randomisation():
+    from flowrl.envs.so101.randomize import Randomization
+
+    assert Randomization(lighting=0.999).lighting == 0.999
+    with pytest.raises(ValueError, match="less than 1"):
+        Randomization(lighting=1)
