@@ -46,7 +46,7 @@ def ppo(config: PPOConfig, setup: Setup) -> PolicyGradient:
 
 
 class CriticEstimator:
-    """The critic is small and stays on the CPU. Each rank trains its own copy, on the same data in the same order."""
+    """The critic is small and stays on the CPU. Each rank trains a copy, and the first rank's is used and saved."""
 
     critic: Critic
 

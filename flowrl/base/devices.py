@@ -24,8 +24,19 @@ def choose_device(name: str, key: str = "policy.device") -> torch.device:
     if device.type == "cuda":
         rank = int(os.environ.get("LOCAL_RANK", 0))
         device = torch.device("cuda", rank % count if device.index is None else device.index)
+    return device
+
+
+def make_current(device: torch.device) -> torch.device:
+    """lerobot and NCCL say only `cuda`, which has to mean the policy's card even if a reward model is on another."""
+    if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
+
+
+def card_id(device: torch.device) -> str | None:
+    """The same for two processes only if they are on one GPU, however each numbers the cards that it sees."""
+    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
 
 
 @functools.cache
@@ -52,17 +63,17 @@ class Mark:
     """A moment in the device's own time. Making one does not make the host wait for the GPU."""
 
     def __init__(self, device: torch.device) -> None:
-        self._time = time.perf_counter()
-        self._event = _cuda_event() if device.type == "cuda" else None
+        self._device, self._time = device, time.perf_counter()
+        self._event = _cuda_event(device) if device.type == "cuda" else None
 
     def seconds_since(self) -> float:
         if self._event is None:
             return time.perf_counter() - self._time
-        (now := _cuda_event()).synchronize()
+        (now := _cuda_event(self._device)).synchronize()
         return self._event.elapsed_time(now) / 1000
 
 
-def _cuda_event() -> torch.cuda.Event:
+def _cuda_event(device: torch.device) -> torch.cuda.Event:
     event = torch.cuda.Event(enable_timing=True)
-    event.record()
+    event.record(torch.cuda.current_stream(device))
     return event

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from flowrl.base.devices import choose_device
-from flowrl.base.errors import FlowRLError
+from flowrl.base import devices
+from flowrl.base.errors import FlowRLError, require
 
 # A rank that dies is noticed at once, by its closed sockets. This only bounds the wait for a slow or hung one.
 _PATIENCE = timedelta(hours=2)
@@ -86,7 +87,7 @@ def slurm_variables(environ: dict[str, str]) -> dict[str, str]:
 def join(device_name: str, key: str = "policy.device") -> Iterator[World]:
     """Join the other ranks, if torchrun or Slurm started any."""
     os.environ.update(slurm_variables(dict(os.environ)))
-    device = choose_device(device_name, key)
+    device = devices.make_current(devices.choose_device(device_name, key))
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World()
         return
@@ -96,6 +97,20 @@ def join(device_name: str, key: str = "policy.device") -> Iterator[World]:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
     try:
+        _require_own_cards(store, rank, size, devices.card_id(device), key)
         yield World(rank, size)
     finally:
         dist.destroy_process_group()
+
+
+def _require_own_cards(store: dist.Store, rank: int, size: int, card: str | None, key: str) -> None:
+    """NCCL fails or hangs when two ranks share a GPU, so they compare their cards without it."""
+    if card is None:
+        return
+    store.set(f"card {rank}", f"{socket.gethostname()} {card}")
+    cards = {store.get(f"card {other}") for other in range(size)}
+    require(
+        len(cards) == size,
+        f"{size} ranks were started, but they have only {len(cards)} GPUs between them. Start one rank for each GPU, "
+        f"and give {key} no index. For more simulators, raise env.workers.",
+    )

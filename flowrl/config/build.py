@@ -43,7 +43,7 @@ from flowrl.training.trainer import Trainer
 _MAX_DEFAULT_WORKERS = 16
 # Settings that may differ when a run resumes. A model's path may too, because its contents are compared instead.
 _FREE = {
-    "policy": {"path", "revision", "device", "backbone_dtype", "threads", "allow_small_images", "stats"},
+    "policy": {"path", "revision", "device", "backbone_dtype", "threads", "allow_small_images", "stats", "cuda_graphs"},
     "env": {"batch", "workers", "timeout", "max_restarts"},
     "demos": {"dataset"},
     "reward": {"path", "device", "batch_size", "trust_remote_code"},
@@ -88,8 +88,7 @@ def pool(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvPool:
 
 def adapter(policy: PolicyConfig, spec: EnvSpec) -> Adapter:
     """Load a policy for this env, and refuse it if it does not fit."""
-    if policy.threads:
-        torch.set_num_threads(policy.threads)
+    threads.fit_to_cores(policy.threads)
     loaded = load_adapter(policy, spec.cameras)
     check_fit(
         loaded, spec, policy.allow_small_images, training_data(locate(policy.path, policy.revision), policy.stats)

@@ -14,7 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flowrl.base import distributed, memory
+from flowrl.base import distributed, memory, threads
 from flowrl.base.errors import FlowRLError, require
 from flowrl.config import compose
 from flowrl.config.choices import CHOICES
@@ -27,6 +27,7 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     memory.keep_freed_memory()
+    threads.fit_to_cores()
     compose.register(name, schema)
     parser = _parser(name)
     flags, others = parser.parse_known_intermixed_args()

@@ -10,12 +10,11 @@ import psutil
 import pytest
 import torch
 
-from flowrl.base import threads
 from flowrl.base.distributed import slurm_variables
 from flowrl.config import build
 from support.commands import run_command, toy_arguments
 from support.models import load
-from support.processes import free_port, start_process, update_on_rank, wait_for
+from support.processes import command_on_rank, free_port, join_with_card, start_process, update_on_rank, wait_for
 
 CASES = {"odd count": ("ppo", 7, 1), "a rank without episodes": ("grpo", 4, 4), "three groups": ("grpo", 12, 4)}
 
@@ -90,8 +89,24 @@ def test_a_ranks_number_does_not_choose_the_egl_device(monkeypatch):
         assert "MUJOCO_EGL_DEVICE_ID" not in worker.environ()
 
 
-@pytest.mark.parametrize(("name", "value"), [("SLURM_CPUS_PER_TASK", "4"), ("LOCAL_WORLD_SIZE", "8")])
-def test_ranks_on_one_machine_share_its_cores(monkeypatch, name, value):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32))
-    monkeypatch.setenv(name, value)
-    assert threads.cores() == 4
+@pytest.mark.parametrize(("cards", "code"), [("ab", 0), ("aa", 2)])
+def test_two_ranks_on_one_card_are_both_refused(cards, code):
+    port = free_port()
+    ranks = [start_process(join_with_card, card, rank, 2, port) for rank, card in enumerate(cards)]
+    for rank in ranks:
+        rank.join()
+    assert [rank.exitcode for rank in ranks] == [code, code]
+
+
+def test_the_coach_and_demonstrations_with_more_ranks_than_episodes(tmp_path):
+    assert run_command("demos", ["episodes=2", "dir=demos"]) == 0
+    small = ["env.workers=0", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]
+    coach = ["algo=coach", "algo.practice_rounds=1", "algo.practice_episodes=4", "algo.practice_noise=0.05"]
+    budget = ["train.iterations=1", "train.episodes=1", "algo.teach_steps=1", "algo.teach_batch=4"]
+    arguments = [*small, *coach, *budget, "policy.device=cpu", "demos.dataset=demos", "demos.stride=16", "run.dir=run"]
+    port = free_port()
+    ranks = [start_process(command_on_rank, "train", arguments, rank, 2, port) for rank in range(2)]
+    for rank in ranks:
+        rank.join()
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+    assert json.loads((tmp_path / "run/summary.json").read_text())["train_episodes"] == 1

@@ -13,7 +13,8 @@ import torch
 
 from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.ppo import PPOConfig
-from flowrl.base import distributed
+from flowrl.base import devices, distributed
+from flowrl.base.errors import FlowRLError
 from support.commands import run_command
 from support.models import flow, load
 from support.rollouts import explore, make_learner, update
@@ -81,6 +82,7 @@ def update_on_rank(folder, cases, results, rank=0, size=1, port=0):
                 episode.success = n % 3 == 0
             config = PPOConfig(critic_warmup=0) if algo == "ppo" else GRPOConfig(group_size=group)
             config.minibatch, config.lr = 6, 1e-4
+            config.critic_width = 128 + rank  # so the ranks' critics disagree
             metrics = update(make_learner(policy, config, train_steps=2, world=world), rollout)
             ranks = [episode.rank for episode in rollout.episodes]
             outcomes[case] = {"weights": policy.adapter.copy_trained(), "metrics": metrics, "ranks": ranks}
@@ -90,6 +92,16 @@ def update_on_rank(folder, cases, results, rank=0, size=1, port=0):
 def command_on_rank(name, arguments, rank, size, port):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     raise SystemExit(run_command(name, arguments))
+
+
+def join_with_card(card, rank, size, port):
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    devices.card_id = lambda _: card
+    try:
+        with distributed.join("cpu") as world:
+            assert world.gather([card]) == ["a", "b"]
+    except FlowRLError as error:
+        raise SystemExit(2 if "2 ranks were started" in str(error) else 1) from None
 
 
 def free_port():

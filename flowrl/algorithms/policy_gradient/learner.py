@@ -38,10 +38,10 @@ class Learner:
         world: World | None = None,
     ) -> None:
         self.policy, self.config, self.estimator, self.lr = policy, config, estimator, config.lr
-        self._train_steps, world = train_steps, world or World()
+        self._train_steps, self._world = train_steps, world or World()
         sigmas = [weight for weight in policy.noise.parameters() if weight.requires_grad]
-        self.optimiser = Optimiser(policy.adapter, world, config.optimizer == "muon", _ADAM_SHARE, extra=sigmas)
-        self.objective = Objective(policy, config, micro_batch_gb, world)
+        self.optimiser = Optimiser(policy.adapter, self._world, config.optimizer == "muon", _ADAM_SHARE, extra=sigmas)
+        self.objective = Objective(policy, config, micro_batch_gb, self._world)
         self.gradient = self.optimiser.gradient
 
     def update(
@@ -56,7 +56,9 @@ class Learner:
         if not rollout.episodes:
             return {}
         config = self.config
-        advantages, metrics = self.estimator(rollout.episodes, rewards, rng)
+        # On other processors or thread counts the ranks' critics drift apart, and would choose other minibatches.
+        estimates = self.estimator(rollout.episodes, rewards, rng)
+        advantages, metrics = self._world.on_main(lambda: estimates)
         minibatches = list(self.minibatches(rollout, advantages, rng))
         if not minibatches:
             return metrics
@@ -92,14 +94,13 @@ class Learner:
     def _descend(
         self, rollout: Exploration, minibatches: list[Decisions], kl_limit: float, rng: np.random.Generator
     ) -> dict[str, float]:
-        halted = torch.zeros((), dtype=torch.bool, device=self.gradient.device)
         averaged, added = defaultdict(list), defaultdict(list)
         for minibatch in minibatches:
             other_losses = self.optimiser.begin(rng)
             totals = self.objective(rollout, minibatch)
             norm = self.optimiser.clip(self.config.max_grad_norm)
             broken = ~norm.isfinite() | (totals.wild_ratios > 0)
-            halted = halted | (totals.kl > kl_limit) & totals.kl.isfinite()
+            halted = (totals.kl > kl_limit) & totals.kl.isfinite()
             self.optimiser.step(skip=halted | broken)
 
             for name, value in (other_losses | _figures(totals) | {"update/grad_norm": norm}).items():
@@ -107,7 +108,7 @@ class Learner:
             added["update/steps"].append(~(halted | broken))
             added["faults/skipped_steps"].append(broken)
             added["faults/wild_ratios"].append(totals.wild_ratios)
-            if not halted.is_cuda and halted:  # on a GPU, asking would make the host wait
+            if halted:  # a GPU's host waits here, which costs far less than the minibatches that are left
                 break
         metrics = {name: torch.stack(values).mean().item() for name, values in averaged.items()}
         metrics |= {name: torch.stack(values).sum().item() for name, values in added.items()}
