@@ -31,7 +31,7 @@ from flowrl.simulation.settings import EnvConfig
 from flowrl.training.run_folder import find_run
 
 log = logging.getLogger("flowrl.export")
-_TOLERANCE = {True: 2e-3, False: 0.3}  # of the actions' spread, by whether stock lerobot computes in fp32
+_TOLERANCE = {"fp32": 2e-3, "TF32": 0.04, "16 bits": 0.3}  # of the actions' spread, by what stock lerobot computes in
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _measure(
     loaded = {name: state[name].cpu() for name in exact}
     error = action_error(player.simulation, adapter, stock, config.test_seeds[:4])
     require(
-        error <= _TOLERANCE[stock.in_fp32],
+        error <= _TOLERANCE[stock.precision],
         f"Stock lerobot's actions differ from flowrl's by {error:.2g} of their spread, so nothing was exported. "
         f"{'Use the lerobot release that it was trained with' if stock.in_fp32 else 'Try exact=true'}.",
     )

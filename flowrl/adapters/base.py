@@ -32,6 +32,10 @@ class Adapter(ABC):
     """K, the number of denoising steps."""
     length: int
     """How many positions of a chunk have to be computed to get the executed ones."""
+    expert_dtype = torch.float32
+    """What `velocity` may compute in. The weights and their gradients stay in fp32."""
+    uses_graphs = False
+    """Whether denoising is replayed as a CUDA graph."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
@@ -54,6 +58,14 @@ class Adapter(ABC):
 
     @abstractmethod
     def use_bf16_backbone(self) -> None: ...
+
+    def can_be_graphed(self) -> bool:
+        """Whether `velocity` never copies from the host, as lerobot's own `denoise_step` does."""
+        return False
+
+    def move_to(self, device: torch.device) -> None:
+        self.policy.to(device)
+        self.device = next(self.policy.parameters()).device
 
     def preprocess(
         self, observations: Mapping[str, np.ndarray], instructions: Sequence[str], actions: np.ndarray | None = None
@@ -82,6 +94,9 @@ class Adapter(ABC):
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.policy.named_parameters() if weight.requires_grad}
+
+    def is_of_the_expert(self, name: str) -> bool:
+        return name.startswith(tuple(f"model.{module}." for module in self.trained_modules))
 
     def save(self, folder: Path, home: Path | None = None) -> None:
         self.checkpoint.save(folder, self.trained(), home)

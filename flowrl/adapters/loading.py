@@ -28,6 +28,7 @@ class PolicyConfig:
     stats: str | None = None  # a dataset to take normalisation statistics from
     allow_small_images: bool = False
     threads: int | None = None
+    cuda_graphs: bool = False  # replay SmolVLA's denoising as a CUDA graph; this has never run on a GPU
 
     def __post_init__(self) -> None:
         require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
@@ -35,13 +36,13 @@ class PolicyConfig:
 
 
 def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:
-    device = devices.choose_device(config.device)
+    device = devices.make_current(devices.choose_device(config.device))
     folder = locate(config.path, config.revision)
     saved = read_config(folder, warn=False)
     require(saved.type in ADAPTERS, f"{folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
     executed = config.n_action_steps or saved.n_action_steps
     require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")
-    checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats)
+    checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats, move=False)
     checkpoint.policy.config.n_action_steps = executed
     if not config.stock_rounding:
         checkpoint.stock_dtypes = {}
@@ -53,4 +54,6 @@ def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = Non
         config.backbone_dtype == "auto" and stored_in_bf16 and devices.has_fast_bf16(device)
     ):
         adapter.use_bf16_backbone()
+    adapter.move_to(device)  # only now, so that a card never holds the backbone in fp32 on the way
+    adapter.uses_graphs = config.cuda_graphs and device.type == "cuda" and adapter.can_be_graphed()
     return adapter

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,8 +77,26 @@ class StockPolicy:
             config.rtc_config = RTCConfig()  # without a guide it changes nothing
             self.policy.init_rtc_processor()
         batch = self._pre(to_batch(observations, instructions, config, self._device))
-        chunk = self.policy.predict_action_chunk(batch, noise=latent, **guide._asdict() if guide else {})
+        with self._as_lerobot_eval_computes():
+            chunk = self.policy.predict_action_chunk(batch, noise=latent, **guide._asdict() if guide else {})
         return chunk, self._post(chunk).float().cpu().numpy()
+
+    @contextlib.contextmanager
+    def _as_lerobot_eval_computes(self) -> Iterator[None]:
+        """It lets a GPU's products drop to TF32, and follows the checkpoint's `use_amp`."""
+        products = torch.backends.cuda.matmul
+        before, products.allow_tf32 = products.allow_tf32, True
+        try:
+            with torch.autocast(self._device.type) if self.policy.config.use_amp else contextlib.nullcontext():
+                yield
+        finally:
+            products.allow_tf32 = before
+
+    @property
+    def precision(self) -> str:
+        if self.policy.config.use_amp or not self.in_fp32:
+            return "16 bits"
+        return "TF32" if self._device.type == "cuda" else "fp32"
 
     @property
     def has_relative_actions(self) -> bool:

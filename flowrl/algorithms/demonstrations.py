@@ -11,10 +11,9 @@ from tqdm import tqdm
 
 from flowrl.adapters.prefix import Encoded
 from flowrl.algorithms.base import Setup
-from flowrl.algorithms.optimisers.micro_batches import bytes_per_row
+from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.algorithms.teaching.frames import Frames
 from flowrl.base.errors import require, require_within
-from flowrl.base.memory import GB
 from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.rollout.recordings import open_dataset, read_episodes
 from flowrl.rollout.store import Store
@@ -48,9 +47,8 @@ class DemonstrationLoss:
     def __init__(self, config: DemonstrationsConfig, setup: Setup) -> None:
         self.weight, self._batch, self._world = config.weight, config.batch, setup.player.world
         self._adapter = adapter = setup.policy.adapter
-        self._budget, self._bytes_per_frame = setup.memory.micro_batch_gb * GB, 0
-        expert = tuple(f"model.{module}." for module in adapter.trained_modules)
-        self._keeps_frames = not all(name.startswith(expert) for name in adapter.trained())
+        self._micro_batches = MicroBatches(adapter.policy, setup.memory.micro_batch_gb)
+        self._keeps_frames = not all(map(adapter.is_of_the_expert, adapter.trained()))
         self._store = Store[Encoded | Frames](adapter.device, setup.memory, setup.folder)
         self._chunks: list[Tensor] = []
 
@@ -107,9 +105,8 @@ class DemonstrationLoss:
             self._chunks.extend(adapter.target(batch).cpu())
 
     def backward(self, rng: np.random.Generator) -> Tensor:
-        total = torch.zeros((), device=self._adapter.device)
         if not self.weight:
-            return total
+            return torch.zeros((), device=self._adapter.device)
         rows = torch.from_numpy(rng.integers(self._total, size=self._batch)) - self._first_row
         noise, t = self._draw(rng, self._batch)
         mine = ((rows >= 0) & (rows < self._trained_rows)).nonzero()[:, 0]
@@ -117,14 +114,7 @@ class DemonstrationLoss:
         def loss_of(some: Tensor) -> Tensor:
             return self._errors(rows[some], noise[some], t[some]).sum() / self._batch
 
-        if len(mine):
-            policy = self._adapter.policy
-            self._bytes_per_frame = self._bytes_per_frame or bytes_per_row(policy, lambda n: loss_of(mine[n]))
-            for some in mine.split(max(1, int(self._budget / self._bytes_per_frame))):
-                loss = loss_of(some)
-                (self.weight * loss).backward()
-                total += loss.detach()
-        return total
+        return self._micro_batches.backward(loss_of, mine, self.weight)
 
     @torch.no_grad()
     def metrics(self) -> dict[str, float]:

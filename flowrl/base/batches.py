@@ -24,6 +24,10 @@ class Batch:
         return self.map(lambda tensor: tensor[rows])
 
     @property
+    def device(self) -> torch.device:
+        return next(iter(self.tensors().values())).device
+
+    @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors().values())
 

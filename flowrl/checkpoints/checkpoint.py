@@ -56,8 +56,12 @@ class Checkpoint:
         cameras: Mapping[str, str] | None = None,
         env_cameras: Collection[str] | None = None,
         stats: str | None = None,
+        move: bool = True,
     ) -> "Checkpoint":
-        """Load in fp32. See `match_cameras` for the cameras; `stats` names a dataset to take statistics from."""
+        """Load in fp32. See `match_cameras` for the cameras; `stats` names a dataset to take statistics from.
+
+        Without `move`, the weights stay on the CPU for now, and only the processors are set to the `device`.
+        """
         config = read_config(folder)
         bare = _build(config, folder)
         stock_dtypes = _stock_dtypes(bare, config)
@@ -71,7 +75,9 @@ class Checkpoint:
         processors.refit(config, names, fresh or None)
         processors.check_stats(folder)
         policy.config = policy.model.config = config
-        return cls(policy.to(device).eval(), processors, weights, _local_backbone(config), stock_dtypes)
+        return cls(
+            policy.to(device if move else "cpu").eval(), processors, weights, _local_backbone(config), stock_dtypes
+        )
 
     def save(self, folder: Path, trained: Mapping[str, Tensor], home: Path | None = None) -> None:
         """Write to `folder`, with `trained` in place of the stored weights.

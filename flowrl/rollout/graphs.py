@@ -15,17 +15,16 @@ Sample = tuple[Tensor, Chain | None]
 
 
 class GraphedSampler:
-    """`FlowRL.sample`, captured once per shape. It runs eagerly off CUDA, and after a capture has failed.
+    """`FlowRL.sample`, captured once per shape if the adapter `uses_graphs`. After a failure it runs eagerly.
 
     Batches are padded to a power of two and prefixes to a multiple of 16 tokens, so that few shapes occur. A graph
     reads the weights where they lie, so it follows the optimiser's in-place updates.
     """
 
     def __init__(self, policy: FlowRL) -> None:
-        self.policy = policy
-        self.enabled = policy.adapter.device.type == "cuda"
+        self.policy, self.enabled = policy, policy.adapter.uses_graphs
         self._graphs: dict[tuple, Callable[[list[Tensor]], Sample]] = {}
-        self._pool: Any = None
+        self._recorder = CudaRecorder(policy.adapter.device) if self.enabled else None
 
     def __call__(self, prefix: Encoded, latent: Tensor, eps: Tensor | None) -> Sample:
         if not self.enabled:
@@ -37,7 +36,7 @@ class GraphedSampler:
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes not in self._graphs:
             try:
-                self._graphs[shapes] = self._capture(prefix, [tensor.clone() for tensor in inputs])
+                self._graphs[shapes] = self._capture(prefix, inputs)
             except (RuntimeError, AssertionError) as error:
                 log.warning("Denoising runs eagerly, because it could not be captured as a CUDA graph: %s", error)
                 self.enabled = False
@@ -46,29 +45,41 @@ class GraphedSampler:
         chunk, chain = self._graphs[shapes](inputs)
         return chunk[:count].clone(), chain and chain.map(lambda tensor: tensor[:count].clone())
 
-    def _capture(self, like: Encoded, static: list[Tensor]) -> Callable[[list[Tensor]], Sample]:
+    def _capture(self, like: Encoded, inputs: list[Tensor]) -> Callable[[list[Tensor]], Sample]:
+        """It records on made-up inputs and is checked on the real ones, so a value that it bakes in is found."""
         columns = len(like.tensors())
+        static = [-tensor if tensor.is_floating_point() else torch.ones_like(tensor) for tensor in inputs]
 
-        def run() -> Sample:
-            return self.policy.sample(type(like)(*static[:columns]), *static[columns:])
+        def run(tensors: list[Tensor]) -> Sample:
+            return self.policy.sample(type(like)(*tensors[:columns]), *tensors[columns:])
 
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):  # libraries set themselves up on first use, which a capture forbids
-            eager, _ = run()
-        torch.cuda.current_stream().wait_stream(stream)
-        graph = torch.cuda.CUDAGraph()
-        # Outputs are copied out straight after each replay, so all graphs can share their memory.
-        self._pool = self._pool or torch.cuda.graph_pool_handle()
-        with torch.cuda.graph(graph, pool=self._pool, stream=stream, capture_error_mode="thread_local"):
-            outputs = run()
-        graph.replay()
-        torch.testing.assert_close(outputs[0], eager, atol=1e-4, rtol=1e-4)
+        assert self._recorder is not None
+        outputs, run_again = self._recorder.record(lambda: run(static))
 
-        def replay(inputs: list[Tensor]) -> Sample:
-            for target, source in zip(static, inputs, strict=True):
+        def replay(sources: list[Tensor]) -> Sample:
+            for target, source in zip(static, sources, strict=True):
                 target.copy_(source)
-            graph.replay()
+            run_again()
             return outputs
 
+        torch.testing.assert_close(replay(inputs)[0], run(inputs)[0], atol=1e-4, rtol=1e-4)
         return replay
+
+
+class CudaRecorder:
+    """Outputs are copied out straight after each replay, so all of its graphs share one stream and their memory."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._pool: Any = torch.cuda.graph_pool_handle()
+
+    def record(self, function: Callable[[], Sample]) -> tuple[Sample, Callable[[], None]]:
+        """Returns the function's outputs, and a call that fills them anew."""
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(self._stream):  # which also restores the device and the stream after a failed capture
+            function()  # libraries set themselves up on first use, which a capture forbids
+            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
+                outputs = function()
+        torch.cuda.synchronize(self._device)
+        return outputs, graph.replay

@@ -60,8 +60,13 @@ class Store[B: Batch]:
     def gather(self, rows: list[int]) -> B:
         found = (self._rows[row] for row in rows)
         parts = [row() if callable(row) else row for row in found]
-        if self._device.type != "cpu":
-            parts = [part.map(lambda tensor: to_device(tensor, self._device)) for part in parts]
+        on_host = [n for n, part in enumerate(parts) if part.device.type != self._device.type]
+        if on_host:  # one pinned buffer and one copy for each column
+            moved = Batch.concat([parts[n] for n in on_host]).map(lambda tensor: to_device(tensor, self._device))
+            if len(on_host) == len(parts):
+                return moved
+            for row, n in enumerate(on_host):
+                parts[n] = moved[row : row + 1]
         return Batch.concat(parts)
 
     def close(self) -> None:

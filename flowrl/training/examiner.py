@@ -70,7 +70,7 @@ class Examiner:
             change = paired_test(after.outcomes, progress.baseline_outcomes)
         else:  # format version 1 kept only the totals
             change = unpaired_test(after.summary(), progress.baseline)
-        differs = self._config.as_trained and not stock.in_fp32
+        differs = self._config.as_trained and stock.precision != "fp32"
         return after.summary(), change, self._play(self._as_trained, test_seeds, stop).summary() if differs else None
 
     def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop = never, videos: int = 0) -> Evaluation:

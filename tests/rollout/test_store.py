@@ -20,3 +20,17 @@ def test_rows_come_back_from_disk_bit_for_bit_whatever_their_prompts_length(tmp_
     rows = torch.randperm(10)
     expected = Prefix.concat(batches)[rows]
     torch.testing.assert_close(store.gather(rows.tolist()).tensors(), expected.tensors(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("batches_on_device", [0, 1])
+def test_rows_from_the_host_reach_the_device_in_one_copy_for_each_column(monkeypatch, batches_on_device):
+    batches, copies = [random_prefix(3, tokens, torch.float32) for tokens in (5, 6, 7)], []
+    store = Store(torch.device("meta"), MemoryConfig(device_gb=1.01 * batches_on_device * batches[0].nbytes / 1e9))
+    for batch in batches:
+        store.add(batch)
+    monkeypatch.setattr("flowrl.rollout.store.to_device", lambda tensor, to: copies.append(tensor) or tensor.to(to))
+    rows = [8, 0, 3, 2, 6]
+    gathered = store.gather(rows)
+    assert (gathered.device.type, len(gathered)) == ("meta", 5)
+    expected = Prefix.concat(batches)[torch.tensor([row for row in rows if row >= 3 * batches_on_device])]
+    torch.testing.assert_close(copies, list(expected.tensors().values()))

@@ -7,7 +7,7 @@ import torch
 from flowrl.algorithms.ppo import PPOConfig
 from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.store import MemoryConfig
-from support.commands import run_command, toy_arguments
+from support.commands import IMITATE, run_command, toy_arguments, train
 from support.models import flow, flowrl_actions, load, observations, save_smolvla
 from support.rollouts import explore, make_learner, update
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def policy(tiny):
-    return flow(load(tiny, device="cuda"))
+    return flow(load(tiny, device="cuda", cuda_graphs=True))
 
 
 def test_the_gpu_gives_the_cpus_actions(policy, adapter):
@@ -69,3 +69,9 @@ def test_training_and_resuming_with_a_bf16_backbone(tmp_path):
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert (summary["iterations"], summary["faults"]) == (4, {})
     assert summary["peak_gpu_memory_gb"] > 0
+
+
+@pytest.mark.parametrize("more", [["algo.bf16=true", "policy.cuda_graphs=true"], ["algo.train_backbone=true"]])
+def test_teaching(tiny, tmp_path, more):
+    summary = train(tiny, tmp_path / "run", *IMITATE, "policy.device=cuda", "train.iterations=2", *more)
+    assert (summary["iterations"], summary["faults"]) == (2, {})

@@ -1,6 +1,8 @@
 """SmolVLA: the fused forward pass where it provably equals lerobot's, and lerobot's own otherwise."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,12 @@ from torch import Tensor
 from flowrl.adapters.base import Adapter, prefix_from_cache, stock_velocity
 from flowrl.adapters.prefix import Prefix, Velocity, masked_mean
 from flowrl.adapters.smolvla import fused
+from flowrl.base.errors import require
 from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.checkpoints.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
+_BF16_ERROR = 0.1  # of a chunk's length: far above rounding, and far below a wrong kernel
 
 
 class SmolVLAAdapter(Adapter):
@@ -38,14 +42,20 @@ class SmolVLAAdapter(Adapter):
         self.steps = self.config.num_steps
         self.length = self.executed  # action tokens are causal
         self.fused = True
-        try:
-            self._compare_with_stock()
-        except Exception as error:
-            self.fused = False
-            log.warning(
-                "The fused SmolVLA path does not match this lerobot release, so the slower stock path is used: %s",
-                error,
-            )
+        with self._or_stock_path("does not match this lerobot release"):
+            self._stock_chunk = self._test_chunk(stock=True)
+            torch.testing.assert_close(self._test_chunk(), self._stock_chunk, atol=1e-3, rtol=1e-3)
+
+    def move_to(self, device: torch.device) -> None:
+        """A GPU has other kernels than the CPU that the fused path was compared on."""
+        super().move_to(device)
+        if self.fused and device.type != "cpu":
+            with self._or_stock_path(f"fails on {device}"):
+                error = (self._test_chunk() - self._stock_chunk).norm() / self._stock_chunk.norm()
+                require(error < _BF16_ERROR, f"Its actions are off by {error:.0%}.")
+
+    def can_be_graphed(self) -> bool:
+        return self.fused
 
     def encode(self, batch: dict[str, Any]) -> Prefix:
         if self.config.adapt_to_pi_aloha:
@@ -54,7 +64,7 @@ class SmolVLAAdapter(Adapter):
 
     def velocity(self, prefix: Prefix) -> Velocity:
         if self.fused:
-            return fused.FusedVelocity(self.policy.model, prefix, self.length)
+            return fused.FusedVelocity(self.policy.model, prefix, self.length, self.expert_dtype)
         return stock_velocity(self.policy.model.denoise_step, prefix, self.config.chunk_size)
 
     def use_bf16_backbone(self) -> None:
@@ -87,9 +97,17 @@ class SmolVLAAdapter(Adapter):
         )
         return prefix_from_cache(cache, mask, masked_mean(output, mask), batch[OBS_STATE])
 
+    @contextlib.contextmanager
+    def _or_stock_path(self, fault: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fused = False
+            log.warning("The fused SmolVLA path %s, so the slower stock path is used: %s", fault, error)
+
     @torch.no_grad()
-    def _compare_with_stock(self) -> None:
-        """Sample one chunk both ways, from a made-up observation with a padded prompt."""
+    def _test_chunk(self, stock: bool = False) -> Tensor:
+        """Sampled from a made-up observation with a padded prompt."""
         generator = torch.Generator().manual_seed(0)
         shapes = {key: feature.shape for key, feature in self.config.input_features.items() if not is_placeholder(key)}
         batch = {key: torch.rand(1, *shape, generator=generator) for key, shape in shapes.items()}
@@ -97,9 +115,9 @@ class SmolVLAAdapter(Adapter):
         batch[OBS_LANGUAGE_ATTENTION_MASK] = batch[OBS_LANGUAGE_TOKENS] > 0
         batch = {key: tensor.to(self.device) for key, tensor in batch.items()}
         noise = torch.randn(1, self.config.chunk_size, self.padded_size, generator=generator).to(self.device)
-
+        if stock:
+            return self.policy.predict_action_chunk(batch, noise=noise)[:, : self.length].cpu()
         velocity, x = self.velocity(self.encode(batch)), noise[:, None, : self.length]
         for step in range(self.steps):
             x = x - velocity(x, torch.tensor([[1 - step / self.steps]], device=self.device)) / self.steps
-        stock = self.policy.predict_action_chunk(batch, noise=noise)[:, : self.length]
-        torch.testing.assert_close(self._to_robot(x[:, 0, :, : self.action_size]), stock, atol=1e-3, rtol=1e-3)
+        return self._to_robot(x[:, 0, :, : self.action_size]).cpu()

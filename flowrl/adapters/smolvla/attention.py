@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from flowrl.base.products import MUCH_WORK, fused_kernels_lag, product
+
 _ROPE_WAVELENGTH = 10_000  # lerobot's, whatever the backbone's config says
 Pair = tuple[Tensor, Tensor]
 
@@ -42,9 +44,19 @@ def attend(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None = None) -
     grouped = query.unflatten(3, (shared[0].shape[1], -1)).movedim(3, 1).flatten(3, 4)
     if own is not None:
         own = own[0].movedim(3, 1), own[1].movedim(3, 1)
-    plain = query.is_cpu and query.dtype == torch.float32
-    attended = (_by_products if plain else _by_kernel)(grouped, shared, bias, own)
+    attended = (_by_products if query.is_cpu else _by_kernel)(grouped, shared, bias, own).to(query.dtype)
     return attended.unflatten(3, (length, -1)).movedim(1, 3).flatten(3)
+
+
+def attend_to_all(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """The vision encoder's attention. All three are (B, T, heads, size), and it gives (B, T, heads * size)."""
+    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+    length, size = query.shape[2:]
+    if torch.is_grad_enabled() or length * length * size < MUCH_WORK or not fused_kernels_lag(query):
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    heads = zip(*(each.flatten(0, 1).contiguous() for each in (query * size**-0.5, key, value.mT)), strict=True)
+    attended = torch.stack([product(product(queries, keys).softmax(-1), values) for queries, keys, values in heads])
+    return attended.view(query.shape).transpose(1, 2).flatten(2)
 
 
 def _by_kernel(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None) -> Tensor:
@@ -60,7 +72,8 @@ def _by_kernel(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None) -> T
 
 def _by_products(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None) -> Tensor:
     """With so few keys a CPU's fused kernel is slower, and it would work out gradients for the frozen ones too."""
-    query, by_step = query.contiguous(), query.shape[2:4]
+    query, by_step = query.contiguous().float(), query.shape[2:4]
+    shared, own = (shared[0].float(), shared[1].float()), own and (own[0].float(), own[1].float())
     scores = (query.flatten(2, 3) @ shared[0].mT).unflatten(2, by_step)
     if own is not None:
         scores = torch.cat([scores, query @ own[0].mT], dim=-1)

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.prefix import Prefix, masked_mean
-from flowrl.adapters.smolvla.attention import attend, mask_bias, rotate, rotation
-from flowrl.adapters.smolvla.layers import gated_mlp, rms_norm
+from flowrl.adapters.smolvla.attention import attend, attend_to_all, mask_bias, rotate, rotation
+from flowrl.adapters.smolvla.layers import gated_mlp, in_dtype, rms_norm
 from flowrl.adapters.smolvla.linear import activated, linear
 from flowrl.base.threads import side_by_side
 
@@ -84,8 +84,7 @@ def _see(vlm: Any, images: Tensor) -> Tensor:
         hidden = vision.embeddings(part, patches).contiguous()
         for layer in vision.encoder.layers:
             normed = layer.layer_norm1(hidden)
-            query, key, value = (_heads(layer, name, normed).transpose(1, 2) for name in ("q_proj", "k_proj", "v_proj"))
-            attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+            attended = attend_to_all(*(_heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj")))
             hidden = hidden + linear(layer.self_attn.out_proj, attended)
             hidden = hidden + linear(layer.mlp.fc2, activated(layer.mlp, layer.layer_norm2(hidden)))
         return vision.post_layernorm(hidden)
@@ -94,15 +93,16 @@ def _see(vlm: Any, images: Tensor) -> Tensor:
 
 
 class FusedVelocity:
-    """The expert, bound to one prefix and one chunk length."""
+    """The expert, bound to one prefix and one chunk length. Its layers compute in `dtype`, and the rest in fp32."""
 
-    def __init__(self, model: Any, prefix: Prefix, length: int) -> None:
-        self._model = model
+    def __init__(self, model: Any, prefix: Prefix, length: int, dtype: torch.dtype = torch.float32) -> None:
+        self._model, self._dtype = model, dtype
         both = model.vlm_with_expert
         every = both.self_attn_every_n_layers
         self._layers = []
         for slot, (index, layer) in enumerate(expert_layers(model).items()):
-            key, value = prefix.keys[:, slot].float(), prefix.values[:, slot].float()
+            layer = layer if dtype == torch.float32 else in_dtype(layer, dtype)
+            key, value = prefix.keys[:, slot].to(dtype), prefix.values[:, slot].to(dtype)
             crosses = "cross" in both.attention_mode and not (every > 0 and index % every == 0)
             if crosses:
                 key = _heads(layer, "k_proj", key.transpose(1, 2).flatten(2)).transpose(1, 2)
@@ -114,11 +114,11 @@ class FusedVelocity:
         self._cross_turn = rotation(positions, head_size)
         self._self_turn = rotation(positions + prefix.mask.sum(1, keepdim=True), head_size)
         seen, causal = prefix.mask[:, None], (positions <= positions.T).expand(len(prefix), -1, -1)
-        self._cross_bias = mask_bias(seen, group, torch.float32)
-        self._self_bias = mask_bias(torch.cat([seen.expand(-1, length, -1), causal], dim=-1), group, torch.float32)
+        self._cross_bias = mask_bias(seen, group, dtype)
+        self._self_bias = mask_bias(torch.cat([seen.expand(-1, length, -1), causal], dim=-1), group, dtype)
 
     def __call__(self, x: Tensor, t: Tensor) -> Tensor:
-        hidden = self._embed(x, t)  # (B, S, positions, width)
+        hidden = self._embed(x, t).to(self._dtype)  # (B, S, positions, width)
         for layer, crosses, memory in self._layers:
             normed = rms_norm(layer.input_layernorm, hidden)
             query = _heads(layer, "q_proj", normed)
@@ -128,7 +128,7 @@ class FusedVelocity:
                 own = rotate(_heads(layer, "k_proj", normed), self._self_turn), _heads(layer, "v_proj", normed)
                 attended = attend(rotate(query, self._self_turn), memory, self._self_bias, own)
             hidden = _finish(layer, hidden, attended)
-        return self._model.action_out_proj(rms_norm(self._model.vlm_with_expert.lm_expert.norm, hidden))
+        return self._model.action_out_proj(rms_norm(self._model.vlm_with_expert.lm_expert.norm, hidden.float()))
 
     def _embed(self, x: Tensor, t: Tensor) -> Tensor:
         model, mixer = self._model, self._model.action_time_mlp_in

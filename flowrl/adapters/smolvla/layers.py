@@ -1,5 +1,6 @@
 """The norm and the MLP of a Llama layer, in fewer passes over memory than autograd would make."""
 
+import copy
 from typing import Any
 
 import torch
@@ -7,6 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.smolvla.linear import linear
+
+
+def in_dtype(module: Any, dtype: torch.dtype) -> Any:
+    """A stand-in for `module` whose weights are rounded copies. Their gradients reach the originals."""
+    rounded = copy.copy(module)
+    rounded._parameters = {name: each if each is None else each.to(dtype) for name, each in module._parameters.items()}
+    rounded._modules = {name: in_dtype(child, dtype) for name, child in module.named_children()}
+    return rounded
 
 
 def rms_norm(module: Any, x: Tensor) -> Tensor:

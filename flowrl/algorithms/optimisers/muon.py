@@ -3,13 +3,16 @@
 `torch.optim.Muon` always works in bf16, which is slow on most CPUs, and cannot skip a step on the device.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from flowrl.base.devices import to_device
+from flowrl.base.products import MUCH_WORK, product
 
 # The usual five Newton-Schulz steps take a singular value s in 0.0017..1 to 0.92 on average, swinging from 0.68 to 1.2.
 # s * (constant + sum of weight / (s^2 + shift)) is the minimax fit to that average. It stays between 0.76 and 1.08,
@@ -18,6 +21,7 @@ _FIT_CONSTANT = 0.9031
 _FIT_WEIGHTS = torch.tensor([0.007578, 0.1629])
 _FIT_SHIFTS = torch.tensor([[1.471e-5], [0.008062]])
 _ADAMW_RMS = 0.2  # of a typical AdamW step, in units of its learning rate
+_WHOLE_UP_TO, _STRIP = 256, 128  # rows or columns, whichever are fewer
 
 
 def is_hidden_matrix(name: str, weight: Tensor) -> bool:
@@ -50,13 +54,29 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring every singular value above 0.2% of the matrix's norm close to 1."""
+    """Bring every singular value above 0.2% of the matrix's norm close to 1.
+
+    A large matrix is treated strip by strip. For SmolVLA's expert, that is a sixth of the arithmetic.
+    """
     if matrix.is_mps:  # which may lack these factorisations
         return orthogonalise(matrix.cpu()).to(matrix.device)
-    unit, wide = matrix / matrix.norm().clamp_min(1e-12), matrix.shape[0] <= matrix.shape[1]
-    shifted = (unit @ unit.T if wide else unit.T @ unit).repeat(len(_FIT_SHIFTS), 1, 1)
+    if min(matrix.shape) <= _WHOLE_UP_TO:
+        return _orthogonalise_whole(matrix)
+    short = int(matrix.shape[1] < matrix.shape[0])
+    strips = matrix.tensor_split(math.ceil(matrix.shape[short] / _STRIP), short)
+    return torch.cat([_orthogonalise_whole(strip) for strip in strips], short)
+
+
+def _orthogonalise_whole(matrix: Tensor) -> Tensor:
+    wide = matrix.shape[0] <= matrix.shape[1]
+    times = product if matrix.numel() * min(matrix.shape) >= MUCH_WORK else F.linear  # the second one transposed
+    matrix = matrix.contiguous()
+    gram = times(matrix, matrix) if wide else times(matrix.T, matrix.T)
+    squared_norm = gram.diagonal().sum().clamp_min(1e-24)
+    shifted = (gram / squared_norm).repeat(len(_FIT_SHIFTS), 1, 1)
     shifted.diagonal(dim1=1, dim2=2).add_(to_device(_FIT_SHIFTS, matrix.device))
     inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(shifted).L).mT  # symmetric, and contiguous this way
     factor = torch.tensordot(to_device(_FIT_WEIGHTS, matrix.device), inverses, 1)
     factor.diagonal().add_(_FIT_CONSTANT)
-    return factor @ unit if wide else unit @ factor
+    factor *= squared_norm.rsqrt()
+    return times(factor, matrix.T) if wide else times(matrix, factor)

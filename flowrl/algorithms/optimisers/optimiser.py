@@ -48,11 +48,10 @@ class Optimiser:
         self.weights = [*trained.values(), *extra]
         self.rounding = Rounding(trained, adapter.checkpoint.stock_dtypes)
 
-        expert = tuple(f"model.{module}." for module in adapter.trained_modules)
         by_adam: dict[float, list[Tensor]] = {}  # both by their share of the learning rate
         by_muon: dict[float, list[Tensor]] = {}
         for name, weight in trained.items():
-            share = 1.0 if name.startswith(expert) else backbone_share
+            share = 1.0 if adapter.is_of_the_expert(name) else backbone_share
             if muon and is_hidden_matrix(name, weight):
                 by_muon.setdefault(share, []).append(weight)
             else:

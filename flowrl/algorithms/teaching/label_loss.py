@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
-from flowrl.algorithms.optimisers.micro_batches import bytes_per_row
+from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.algorithms.teaching.replay import Replay
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
-from flowrl.base.memory import GB
 from flowrl.policy.noise.base import flow_times
 
 _QUADRATIC_WITHIN = 0.1  # normalised units; larger errors count linearly, so that odd labels do not set the step
@@ -36,8 +35,8 @@ class LabelLoss:
     labels: Labels
 
     def __init__(self, adapter: Adapter, replay: Replay, batch_size: int, micro_batch_gb: float) -> None:
-        self._adapter, self._replay, self._batch_size, self._budget = adapter, replay, batch_size, micro_batch_gb * GB
-        self._bytes_per_label = 0
+        self._adapter, self._replay, self._batch_size = adapter, replay, batch_size
+        self._micro_batches = MicroBatches(adapter.policy, micro_batch_gb)
 
     def backward(self, rng: np.random.Generator) -> Tensor:
         """Every rank draws the whole batch, and computes the part whose looks it holds."""
@@ -50,14 +49,7 @@ class LabelLoss:
         def loss_of(rows: Tensor) -> Tensor:
             return self._errors(labels[rows], latent[rows], later[rows]) / elements
 
-        total, mine = torch.zeros((), device=adapter.device), self._replay.held_here(labels.row).nonzero()[:, 0]
-        if len(mine):
-            self._bytes_per_label = self._bytes_per_label or bytes_per_row(adapter.policy, lambda n: loss_of(mine[n]))
-            for rows in mine.split(max(1, int(self._budget / self._bytes_per_label))):
-                loss = loss_of(rows)
-                (self.weight * loss).backward()
-                total += loss.detach()
-        return total
+        return self._micro_batches.backward(loss_of, self._replay.held_here(labels.row).nonzero()[:, 0], self.weight)
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -31,6 +31,7 @@ class TeachingConfig(AlgoConfig):
     train_backbone: bool = False  # store frames instead of prefixes, and train the backbone on the same labels
     backbone_lr_share: float = 0.3
     keep_iterations: int = 32  # older looks are dropped, which bounds the disk space
+    bf16: bool = False  # compute the expert in bf16, as stock lerobot does, where the hardware is faster that way
 
     def __post_init__(self) -> None:
         count = (1, 1_000_000)
@@ -45,6 +46,8 @@ class Teacher(Algorithm[Rollout]):
         self._lr = config.teach_lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
         if config.train_backbone:
             adapter.unfreeze_backbone()
+        if config.bf16 and devices.has_fast_bf16(adapter.device):
+            adapter.expert_dtype = torch.bfloat16
         self.sampler = GraphedSampler(setup.policy)
         self.replay = Replay(setup, config.train_backbone, config.keep_iterations)
         self.optimiser = Optimiser(adapter, setup.player.world, backbone_share=config.backbone_lr_share)

@@ -6,6 +6,7 @@ from lerobot.policies.smolvla import smolvlm_with_expert
 from flowrl.adapters.smolvla import attention, fused
 from flowrl.adapters.smolvla.layers import gated_mlp, rms_norm
 from flowrl.base import threads
+from flowrl.checkpoints.processors import Processors
 from support.models import flowrl_actions, load, observations, save_smolvla, stock_actions
 
 OPTIONS = {
@@ -135,3 +136,41 @@ def test_the_backbones_dtype_follows_the_hardware(tmp_path, monkeypatch, fast, s
         getattr(torch, expected)
     }
     assert {weight.dtype for weight in adapter.trained().values()} == {torch.float32}
+
+
+def test_the_backbone_is_cast_before_it_goes_to_the_device(tiny, monkeypatch):
+    moved, to = [], torch.nn.Module.to
+
+    def noting(module, device):
+        if torch.device(device).type == "meta":
+            moved.append({weight.dtype for name, weight in module.named_parameters() if ".vlm." in name})
+        return to(module, "cpu")
+
+    monkeypatch.setattr("flowrl.base.devices.choose_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr("flowrl.checkpoints.processors.Processors.load", on_the_cpu(Processors.load))
+    monkeypatch.setattr("lerobot.policies.smolvla.modeling_smolvla.SmolVLAPolicy.to", noting)
+    assert load(tiny, backbone_dtype="bfloat16").fused
+    assert moved == [{torch.bfloat16}]
+
+
+def on_the_cpu(load_processors):
+    return lambda folder, config, stats: load_processors(folder, setattr(config, "device", "cpu") or config, stats)
+
+
+def test_a_device_whose_kernels_give_other_actions_gets_the_stock_path(adapter, monkeypatch):
+    monkeypatch.setattr(adapter.policy, "to", lambda _: None)
+    monkeypatch.setattr(fused, "rms_norm", lambda _, x: 3 * x)
+    adapter.move_to(torch.device("cuda"))
+    assert not adapter.fused
+
+
+def test_the_expert_in_bf16_has_fp32s_gradients_up_to_rounding(tmp_path):
+    adapter = load(save_smolvla(tmp_path / "model", expert_width_multiplier=3))
+    prefix, weights = adapter.encode(adapter.preprocess(*observations(adapter))), list(adapter.trained().values())
+    x, t, gradients = torch.randn(3, 2, adapter.length, adapter.padded_size), torch.rand(3, 2), []
+    for adapter.expert_dtype in (torch.float32, torch.bfloat16):
+        of_each = torch.autograd.grad(adapter.velocity(prefix)(x, t).square().mean(), weights)
+        gradients.append(torch.cat([gradient.flatten() for gradient in of_each]))
+    exact, rounded = gradients
+    assert {weight.dtype for weight in weights} == {rounded.dtype} == {torch.float32}
+    assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.03

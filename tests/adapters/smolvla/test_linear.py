@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from flowrl.adapters.smolvla import attention
 from flowrl.adapters.smolvla import linear as layers
 
 
@@ -12,7 +13,7 @@ def library(request, monkeypatch):
     """Each CPU takes one of the two, so both are forced here."""
     if request.param and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("This torch has no oneDNN.")
-    monkeypatch.setattr(layers, "_USE_ONEDNN", request.param)
+    monkeypatch.setattr("flowrl.base.products._USE_ONEDNN", request.param)
     torch.manual_seed(0)
 
 
@@ -36,3 +37,12 @@ def test_a_vision_mlp_keeps_its_own_activation(name, activation):
     x = 3 * torch.randn(2, 5, 300)
     with torch.no_grad():
         torch.testing.assert_close(layers.activated(mlp, x), activation(mlp.fc1(x)))
+
+
+def test_attention_head_by_head_equals_the_fused_kernel(monkeypatch):
+    query, key, value = torch.randn(3, 2, 256, 3, 48)
+    fused = nn.functional.scaled_dot_product_attention(*(each.transpose(1, 2) for each in (query, key, value)))
+    monkeypatch.setattr(attention, "fused_kernels_lag", lambda _: True)
+    monkeypatch.setattr(attention, "F", None)
+    with torch.no_grad():
+        torch.testing.assert_close(attention.attend_to_all(query, key, value), fused.transpose(1, 2).flatten(2))

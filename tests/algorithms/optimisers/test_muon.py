@@ -33,8 +33,33 @@ def test_singular_values_come_near_one_and_their_vectors_stay(shape):
 
 @pytest.mark.parametrize("size", [1e-9, 1.0])
 def test_a_gradient_of_rank_one_or_zero_gains_no_new_directions(size):
-    gradient = size * torch.ones(720, 1) * torch.rand(1, 2048)
+    gradient = size * torch.ones(240, 1) * torch.rand(1, 2048)
     first, second, *_ = torch.linalg.svdvals(muon.orthogonalise(gradient))
     assert 0.76 < first < 1.08
     assert second < 0.02
     assert not muon.orthogonalise(0 * gradient).any()
+
+
+@pytest.mark.parametrize("tall", [False, True])
+def test_a_large_matrix_is_orthogonalised_in_strips_and_takes_as_long_a_step(tall):
+    gradient = torch.randn(360, 500) * torch.logspace(0, -1, 360)[:, None]
+    step = muon.orthogonalise(gradient.T).T if tall else muon.orthogonalise(gradient)
+    values = torch.linalg.svdvals(step.unflatten(0, (3, 120)))
+    assert 0.76 < values.min() <= values.max() < 1.08
+    assert torch.cosine_similarity(step, gradient).min() > 0.8
+
+
+def test_its_switch_for_skipping_goes_to_the_weights_device():
+    """MPS never sets it, so there it stays where it was made."""
+    weight = torch.nn.Parameter(torch.zeros(4, 6, device="meta"))
+    weight.grad, optimiser, seen = torch.zeros_like(weight), muon.Muon([weight], lr=1), []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function in (torch.where, torch.Tensor.addcmul_):
+                seen.extend(argument.device.type for argument in args)
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        optimiser.step()
+    assert set(seen) == {"meta"}
