@@ -1,5 +1,6 @@
 # @package _global_
-# For the 450M SmolVLA, with PPO or GRPO. For the other algorithms, this name stands for twelve_gb alone.
+# For the 450M SmolVLA. With algo=coach or algo=imitate, this name stands for full_size_coach.yaml: the settings that
+# have learned at that size. What follows is for PPO and GRPO, which have not.
 defaults:
   - twelve_gb
   - _self_

@@ -46,15 +46,19 @@ def compose(name: str, arguments: Sequence[str], folder: str | None = None, job:
     """``conf/NAME.yaml`` with these arguments. `folder` holds the user's own files, and `job` numbers a sweep's."""
     overrides = [_as_override(argument) for argument in arguments]
     named = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
-    algo = CHOICES["algo"].get(named.get("algo", ""))
-    if named.get("preset") == "full_size" and algo and not hasattr(algo.settings, "gamma"):
-        overrides.append("preset=twelve_gb")  # the rest of that preset is about policy gradients
+    is_full_size = named.get("preset") == "full_size"
+    if is_full_size:  # what that stands for is settled below
+        overrides.append("preset=twelve_gb")
     # What a group's settings mean depends on its choice, which may be still to come from a run.
     may_go_on = name == "export" or "run.resume" in named or (name in ("eval", "robustness") and "policy.path" in named)
     unchosen = tuple(f"++{group}." for group in CHOICES if may_go_on and group not in named)
     early = [override for override in overrides if not override.startswith(unchosen)]
     config = _compose(name, early, folder, job)
     saved = saved_settings(name, config)
+    if is_full_size and saved:  # a run that is resumed has saved what it stood for when the run began
+        overrides = [override for override in overrides if not override.startswith("preset=")]
+    elif is_full_size:
+        overrides.append("preset=full_size_coach" if "teach_steps" in config.algo else "preset=full_size")
     if not saved and early == overrides:
         return config
     if not saved:

@@ -17,7 +17,7 @@ from flowrl.checkpoints.locate import locate
 from flowrl.config import cli
 from flowrl.simulation.demonstrations import Demonstration
 from flowrl.simulation.settings import EnvConfig, ForeignConfig, SO101Config
-from flowrl.starter.cloning import Frames, clone_expert, clone_whole_network
+from flowrl.starter.cloning import Course, Frames, clone_expert, clone_whole_network
 from flowrl.starter.model import small_smolvla, write_backbone
 from flowrl.starter.sources import from_dataset, from_env
 from flowrl.starter.workshop import Workshop, is_unfinished, open_workshop
@@ -51,6 +51,9 @@ class StarterConfig:
         None  # the folder or hub id of a LeRobotDataset; with `env` too, all of it joins those episodes
     )
     train_backbone: bool = False  # go on training `backbone`, instead of freezing it
+    expert_lr: float = 3e-3  # a wide expert needs less
+    frugal: bool = False  # for a large expert: bf16, one draw of noise, and mostly the executed positions
+    max_state_dim: int = 1  # the state is padded to at least this size
 
     def __post_init__(self) -> None:
         for name, default in _BUILT_IN.items() if self.is_built_in else ():
@@ -59,7 +62,8 @@ class StarterConfig:
         require_within("", self, backbone_episodes=episodes, backbone_steps=steps, vlm_layers=size, stride=size)
         require_within("", self, episodes=episodes, aim_error=(0, 0.1), expert_width=(0.05, 2), expert_steps=steps)
         require_within("", self, chunk_size=size, n_action_steps=(1, self.chunk_size), num_steps=size)
-        require_within("", self, max_action_dim=size, image_size=(64, 1024))
+        require_within("", self, max_action_dim=size, max_state_dim=size, image_size=(64, 1024))
+        require_within("", self, expert_lr=(1e-6, 0.1))
         require(self.image_size % 64 == 0, f"image_size={self.image_size} is impossible. Choose a multiple of 64.")
         require(not (self.vlm and self.backbone), "vlm and backbone each name a backbone. Set only one of them.")
         require(
@@ -98,7 +102,7 @@ def build(config: StarterConfig) -> None:
         stats = source.processors.stats if source else frames.stats()
         pre, post = make_pre_post_processors(policy.config, dataset_stats=stats)
         clone = clone_expert if (source or config.vlm) and not config.train_backbone else clone_whole_network
-        clone(policy, pre, frames, config.expert_steps, workshop)
+        clone(policy, pre, frames, Course(config.expert_steps, config.expert_lr, config.frugal), workshop)
         as_lerobot_saves = {name: weight.to(dtypes[name]) for name, weight in policy.state_dict().items()}
         Checkpoint.of(policy, pre, post).save(folder, as_lerobot_saves, home=folder)
     print(f"Saved in {folder}")
@@ -135,7 +139,7 @@ def _pretrain(config: StarterConfig, workshop: Workshop) -> Checkpoint:
         demonstrations += from_env(env, seeds.DEMONSTRATION, count, 0, config.stride)
     frames = Frames(demonstrations, policy.config.chunk_size)
     pre, post = make_pre_post_processors(policy.config, dataset_stats=frames.stats())
-    clone_whole_network(policy, pre, frames, config.backbone_steps, workshop)
+    clone_whole_network(policy, pre, frames, Course(config.backbone_steps), workshop)
     return Checkpoint.of(policy, pre, post)
 
 
@@ -143,7 +147,7 @@ def _fresh_policy(backbone: Path | str, config: StarterConfig, frames: Frames, *
     features = frames.features()
     shape: dict[str, Any] = {**features}
     shape |= {name: getattr(config, name) for name in ("image_size", "chunk_size", "n_action_steps", "num_steps")}
-    shape["max_state_dim"] = features["input_features"][OBS_STATE].shape[0]
+    shape["max_state_dim"] = max(config.max_state_dim, features["input_features"][OBS_STATE].shape[0])
     shape["max_action_dim"] = max(config.max_action_dim, features["output_features"][ACTION].shape[0])
     return small_smolvla(backbone, expert_width_multiplier=config.expert_width, **shape | options)
 

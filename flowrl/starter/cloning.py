@@ -1,7 +1,9 @@
 """Behaviour cloning with SmolVLA's flow-matching loss, on demonstrations held in memory."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,36 @@ from tqdm import tqdm
 from flowrl.adapters.prefix import Prefix
 from flowrl.adapters.smolvla.fused import FusedVelocity, encode
 from flowrl.algorithms.optimisers.muon import Muon, is_hidden_matrix
+from flowrl.base.devices import has_fast_bf16
 from flowrl.simulation.demonstrations import Demonstration
 from flowrl.simulation.simulator import as_vector, images_in
 from flowrl.starter.workshop import Workshop
 
+_BATCH = 32  # observations
 _SAVE_EVERY = 50  # steps
+_WHOLE_CHUNK_EVERY = 8  # steps, in a frugal course
 _SMALLEST_SPREAD = 0.02  # as a share of the other columns': one that never varies could not be normalised
+
+
+@dataclass(frozen=True)
+class Course:
+    steps: int
+    lr: float = 3e-3
+    frugal: bool = False
+    """For a large expert on a CPU: compute in bf16 where that is faster, draw the noise once for each observation,
+    and in most steps learn only the positions that will be executed."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.frugal and has_fast_bf16(torch.device("cpu")) else torch.float32
+
+    def batch_shape(self, step: int, config: Any) -> tuple[int, int]:
+        """How many observations, and how many positions of their chunks."""
+        if not self.frugal:
+            return _BATCH, config.chunk_size
+        if step % _WHOLE_CHUNK_EVERY:
+            return _BATCH, config.n_action_steps
+        return math.ceil(_BATCH * config.n_action_steps / config.chunk_size), config.chunk_size
 
 
 class Frames:
@@ -63,16 +89,16 @@ class Frames:
         return {"input_features": inputs, "output_features": {ACTION: action}}
 
 
-def clone_whole_network(policy: Any, preprocess: Callable, frames: Frames, steps: int, workshop: Workshop) -> None:
+def clone_whole_network(policy: Any, preprocess: Callable, frames: Frames, course: Course, workshop: Workshop) -> None:
     def examples(rows: Tensor) -> tuple[Prefix, Tensor]:
         batch = preprocess(frames.batch(rows))
         return encode(policy, batch), policy.prepare_action(batch)
 
     policy.requires_grad_(True)
-    _fit(policy, examples, len(frames), steps, 3, "whole network", workshop)
+    _fit(policy, examples, len(frames), course, 3, "whole network", workshop)
 
 
-def clone_expert(policy: Any, preprocess: Callable, frames: Frames, steps: int, workshop: Workshop) -> None:
+def clone_expert(policy: Any, preprocess: Callable, frames: Frames, course: Course, workshop: Workshop) -> None:
     """The backbone is frozen, so every frame is encoded once."""
 
     @torch.no_grad()
@@ -80,28 +106,32 @@ def clone_expert(policy: Any, preprocess: Callable, frames: Frames, steps: int, 
         batch = preprocess(frames.batch(rows))
         return encode(policy, batch).tensors(), policy.prepare_action(batch)
 
+    policy.model.vlm_with_expert.vlm.to(course.dtype)
     batches = tqdm(torch.arange(len(frames)).split(64), desc="Encoding", mininterval=2)
     blocks = [workshop.once(f"looks {n}", functools.partial(encoded, rows)) for n, rows in enumerate(batches)]
     prefix = Prefix.concat([Prefix(**tensors) for tensors, _ in blocks])
     actions = torch.cat([chunks for _, chunks in blocks])
-    _fit(policy, lambda rows: (prefix[rows], actions[rows]), len(frames), steps, 2, "expert", workshop)
+    _fit(policy, lambda rows: (prefix[rows], actions[rows]), len(frames), course, 2, "expert", workshop)
 
 
 def _fit(
     policy: Any,
     examples: Callable[[Tensor], tuple[Prefix, Tensor]],
     size: int,
-    steps: int,
+    course: Course,
     draws: int,
     stage: str,
     workshop: Workshop,
 ) -> None:
     """Each observation serves several draws of noise and time, which is cheaper than encoding more of them."""
+    steps, draws = course.steps, 1 if course.frugal else draws
     trained = {name: weight for name, weight in policy.named_parameters() if weight.requires_grad}
     hidden = {name for name, weight in trained.items() if is_hidden_matrix(name, weight)}
     optimizers = [
-        Muon([trained[name] for name in sorted(hidden)], lr=3e-3),
-        torch.optim.Adam([w for name, w in trained.items() if name not in hidden], 1.5e-3, (0.9, 0.98), fused=True),
+        Muon([trained[name] for name in sorted(hidden)], lr=course.lr),
+        torch.optim.Adam(
+            [w for name, w in trained.items() if name not in hidden], course.lr / 2, (0.9, 0.98), fused=True
+        ),
     ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1, 1.25 * (1 - step / steps)))
@@ -116,11 +146,12 @@ def _fit(
     real, first = policy.config.action_feature.shape[0], schedules[0].last_epoch
     bar = tqdm(range(first + 1, steps + 1), f"Cloning the {stage}", steps, initial=first, mininterval=2)
     for step in bar:
-        prefix, actions = examples(torch.randint(size, (32,)))
-        actions = actions[:, None].expand(-1, draws, -1, -1)
+        count, length = course.batch_shape(step, policy.config)
+        prefix, actions = examples(torch.randint(size, (count,)))
+        actions = actions[:, None, :length].expand(-1, draws, -1, -1)
         noise = torch.randn_like(actions)
         t = policy.model.sample_time(len(actions) * draws, "cpu").view(-1, draws)
-        velocity = FusedVelocity(policy.model, prefix, actions.shape[2])(actions.lerp(noise, t[..., None, None]), t)
+        velocity = FusedVelocity(policy.model, prefix, length, course.dtype)(actions.lerp(noise, t[..., None, None]), t)
         loss = (velocity - (noise - actions))[..., :real].square().mean()
         policy.zero_grad()
         loss.backward()

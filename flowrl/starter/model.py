@@ -101,6 +101,7 @@ def small_smolvla(
         _scale_by_fan_in(both.lm_expert)
         # Nothing trains this projection, and at its usual size the state token is too quiet beside the others.
         torch.nn.init.normal_(policy.model.state_proj.weight)
+        _ignore_padding(policy.model.action_in_proj, policy.config.action_feature.shape[0])
     else:
         _scale_by_fan_in(both)
         _initialise_embeddings(both.get_vlm_model())
@@ -114,6 +115,13 @@ def _scale_by_fan_in(model: Any) -> None:
         if isinstance(module, torch.nn.Linear):
             writes_residual = name.endswith(("o_proj", "out_proj", "down_proj", "fc2"))
             module.weight.normal_(0, module.in_features**-0.5 * (0.5 if writes_residual else 1))
+
+
+@torch.no_grad()
+def _ignore_padding(projection: torch.nn.Linear, real: int) -> None:
+    """The padded dimensions hold only noise, which would drown the real ones until the expert had learned that."""
+    projection.weight[:, :real] *= (projection.in_features / real) ** 0.5
+    projection.weight[:, real:] = 0
 
 
 @torch.no_grad()

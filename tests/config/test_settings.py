@@ -11,6 +11,7 @@ import yaml
 from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.config import compose
+from flowrl.config.schema import write_run
 from support.commands import run_command, stock, toy_arguments, train
 
 INSTRUCTION = "Go ${on}, \\${now}"
@@ -140,3 +141,12 @@ def test_a_requeued_slurm_job_finds_its_run_and_a_lone_process_waits_for_nobody(
         monkeypatch.setenv("SLURM_RESTART_COUNT", restarts)
         assert run_command("train", toy_arguments(tiny, "null", "train.iterations=1")) == 0
     assert len(list(tmp_path.glob("checkpoints/*"))) == capsys.readouterr().err.count("Resuming after") == 1
+
+
+def test_the_full_size_preset_follows_the_algorithm_and_a_resumed_run_keeps_what_it_began_with(tmp_path):
+    assert api.settings("preset=full_size").algo.lr == 2e-5
+    assert api.settings("preset=full_size", "algo=coach").algo.bf16
+    then = api.settings("algo=coach", "preset=twelve_gb")  # what that command meant in an earlier release
+    write_run(tmp_path, then)
+    now = api.settings("algo=coach", "preset=full_size", f"run.dir={tmp_path}", "run.resume=true")
+    assert (now.algo, now.policy, now.train) == (then.algo, then.policy, then.train)

@@ -1,0 +1,19 @@
+# @package _global_
+# What `algo=coach preset=full_size` stands for: the settings of the 450M SmolVLA's run in docs/results.md.
+defaults:
+  - twelve_gb
+  - _self_
+
+policy:
+  n_action_steps: 16
+env:
+  batch: 32
+algo:
+  bf16: true
+  teach_steps: 40
+train:
+  iterations: 6
+eval:
+  every: 6
+run:
+  save_every: 1
