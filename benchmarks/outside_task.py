@@ -4,18 +4,14 @@ Every task gets the same settings. Run it again with the same --dir to go on, or
 """
 
 import argparse
-import json
-import math
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 from commands import TEST_SEED, Bench, cost, figures, percent, report
+from fair_start import fair_start
 
-FAIR, AIM = (0.25, 0.55), 0.4  # narrower than 20% to 60%, since this is judged on fewer starts
-MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000
-SEARCH_SEED = 900_000
 PRESETS = {"so101_nexus": 512, "lerobot_env_so101": 100}  # with their own time limits; Meta-World's is 500
 SHAPE = ("chunk_size=8", "n_action_steps=8")
 TRAINING = ("eval.episodes=32", "eval.zero_noise=false", "eval.validation_episodes=32", "eval.videos=0")
@@ -25,29 +21,6 @@ def env_settings(task: str) -> list[str]:
     if task in PRESETS:
         return [f"env={task}"]
     return ["env=metaworld", f"env.options.task={task}", "env.look=lean"]
-
-
-def fair_start(bench: Bench, env: list[str], seed: int, effort: float) -> tuple[Path, dict[str, Any]]:
-    """Bisect how much the policy is taught: more demonstrations or, where a single one is enough, fewer steps on it."""
-    dataset = bench.flowrl("demos", "demos", *env, f"episodes={MOST_DEMONSTRATIONS}")
-    fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
-    low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
-    for _ in range(10):
-        episodes = max(1, min(round(effort), MOST_DEMONSTRATIONS))
-        steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40))
-        name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}", f"seed={seed}")
-        start = bench.flowrl("starter", name, f"dataset={dataset}", *recipe, *SHAPE)
-        trial = ("eval.episodes=64", f"eval.first_seed={SEARCH_SEED}", "eval.zero_noise=false", "eval.videos=0")
-        found = bench.success(f"{name}_trial", *env, f"policy.path={start}", *trial)["policy"]
-        share = found["successes"] / found["episodes"]
-        tried[start] = {"demonstrations": episodes, "steps": steps, "trial_success": share}
-        tried[start]["steps_to_success"] = round((found["seconds_to_success"] or 1) * fps)
-        if FAIR[0] <= share <= FAIR[1]:
-            break
-        low, high = (effort, high) if share < AIM else (low, effort)
-        reach = 2 if 0.1 < share < 0.8 else 4  # a near miss takes a short step
-        effort = min(max(math.sqrt(low * high), effort / reach), effort * reach)
-    return min(tried.items(), key=lambda item: abs(item[1]["trial_success"] - AIM))
 
 
 def main() -> None:
@@ -69,7 +42,7 @@ def main() -> None:
     env, test = env_settings(flags.task), (f"eval.episodes={flags.other_starts}", f"eval.first_seed={TEST_SEED}")
 
     limit = PRESETS.get(flags.task, 500)
-    start, recipe = fair_start(bench, env, flags.seed, flags.demonstrations)
+    start, recipe = fair_start(bench, env, (f"seed={flags.seed}", *SHAPE), flags.demonstrations)
     training = (*env, f"policy.path={start}", f"seed={flags.seed}", *TRAINING)
     run = bench.flowrl("train", "coach", "algo=coach", "algo.train_backbone=true", *training)
     after = bench.lerobot_eval("after", "coach", run / "last", flags.starts, TEST_SEED)

@@ -45,8 +45,17 @@ class Size:
     episodes: int
     same_work: int  # decisions in the comparison of gradients
 
+    @property
+    def is_full(self) -> bool:
+        return self.image == 512
 
-SIZES = {"starter": Size(64, 112, 96, 192, 64), "full": Size(512, 10, 4, 8, 2)}
+
+SIZES = {
+    "starter": Size(64, 112, 96, 192, 64),
+    "starter_brief": Size(64, 112, 8, 16, 8),
+    "full": Size(512, 10, 4, 8, 2),
+    "full_gpu": Size(512, 10, 16, 16, 4),
+}
 
 
 class Side:
@@ -59,7 +68,7 @@ class Side:
             gymnasium.make, "flowrl/SO101Pick-v0", size.max_steps, disable_env_checker=True, image_size=size.image
         )
         self.open_envs()  # the reference's are forked, so before any thread or GPU is in use
-        path = str(full_size_checkpoint()) if name == "full" else None
+        path = str(full_size_checkpoint()) if size.is_full else None
         self.adapter = load_adapter(PolicyConfig(path, device=device, backbone_dtype="float32"))
         self.device = self.adapter.device
 

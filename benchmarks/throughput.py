@@ -50,7 +50,7 @@ def benchmark(name: str, device: str, count: int) -> Row:
                 rates.append(call("matmul_rate"))
                 rounds[-1][side] = call("iterate")
         same_work = theirs("same_work", 2 * count)
-        if name == "full":
+        if SIZES[name].is_full:
             result |= {"stock_bf16": theirs("stock_bf16"), "flowrl_bf16_backbone": ours("bf16_backbone")}
 
     for side in ("reference", "flowrl"):

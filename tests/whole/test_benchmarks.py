@@ -1,10 +1,13 @@
-"""The throughput benchmark means something only while both of its sides do the same job. Nothing here is timed."""
+"""A benchmark means something only while its sides do what it says. Nothing here is timed."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
+import gpu_report
+import time_to_success
 from support.processes import run_benchmark_sides, start_process
 
 
@@ -15,3 +18,42 @@ def test_the_reference_and_flowrl_make_as_many_decisions_and_the_same_gradient()
     figures = json.loads(Path("sides.json").read_text())
     assert figures["decisions"] == [6, 6]
     assert figures["gradient_error"] == pytest.approx(0, abs=1e-3)
+
+
+def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeypatch):
+    from lerobot.policies.smolvla.modeling_smolvla import VLAFlowMatching
+
+    from flowrl.envs.so101.env import SO101Env
+
+    calls, denoise, observe = [], VLAFlowMatching.denoise_step, SO101Env._observation
+    monkeypatch.setattr(VLAFlowMatching, "denoise_step", lambda *a, **k: calls.append("stock") or denoise(*a, **k))
+    monkeypatch.setattr(SO101Env, "_observation", lambda env, draw: calls.append(draw) or observe(env, draw))
+    settings, counts = ["train.iterations=1", "train.episodes=2", "env.batch=2"], {}
+    for method in ("ppo", "reference"):
+        calls.clear()
+        row = time_to_success.race(method, settings, target=101, starts=3, budget=100)
+        assert (row["arrived"], row["episodes"], len(row["curve"])) == (False, 2, 2)
+        assert 2 * 3 <= row["looks"] <= 2 * 7  # an episode has at most 112 steps, in chunks of 16
+        counts[method] = calls.count("stock"), calls.count(True)
+    assert counts["reference"][0] >= counts["ppo"][0] + 3 * 5
+    assert counts["reference"][1] > counts["ppo"][1] + 100
+
+
+def test_a_reference_that_never_arrives_gives_a_lower_bound_and_a_method_that_does_not_is_never_best():
+    def row(seconds, arrived):
+        return {"cpu_seconds": seconds, "looks": 10 * seconds, "arrived": arrived}
+
+    found = time_to_success.speedups({"coach": row(5, False), "ppo": row(50, True), "reference": row(200, False)})
+    assert found == {"time_to_success": 4, "looks_to_success": 4, "is_lower_bound": True, "best": "ppo"}
+    assert time_to_success.speedups({"coach": row(5, False), "reference": row(9, True)}) == {"time_to_success": None}
+
+
+@pytest.mark.parametrize(
+    ("program", "seconds", "fault"),
+    [("raise MemoryError('full')", 60, "ended with code 1"), ("import time; time.sleep(600)", 0.2, "stopped")],
+)
+def test_the_gpu_report_survives_a_part_that_fails_or_hangs(tmp_path, program, seconds, fault):
+    outcome = gpu_report.run_part([sys.executable, "-c", program], tmp_path, seconds)
+    assert not outcome["passed"]
+    assert fault in outcome["fault"]
+    assert ("MemoryError" in outcome["log"]) == ("MemoryError" in program)

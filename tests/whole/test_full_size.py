@@ -16,7 +16,7 @@ pytestmark = pytest.mark.full_size
 
 def test_one_iteration_and_an_export_at_full_size(tmp_path):
     torch.set_num_threads(threads.cores())
-    adapter = load(full_size_checkpoint(), device="auto", backbone_dtype="float32")
+    adapter = load(full_size_checkpoint(True), device="auto", backbone_dtype="float32")
     assert adapter.fused
     assert 440e6 < sum(weight.numel() for weight in adapter.policy.parameters()) < 460e6
     policy = flow(adapter)
@@ -31,7 +31,7 @@ def test_one_iteration_and_an_export_at_full_size(tmp_path):
     env = ["env=gym", "env.id=flowrl/SO101Pick-v0", "+env.kwargs={image_size:512}", "env.max_steps=10", "env.workers=0"]
     budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
     algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
-    assert run_command("train", [f"policy.path={full_size_checkpoint()}", "run.dir=run", *env, *budget, *algo]) == 0
+    assert run_command("train", [f"policy.path={full_size_checkpoint(True)}", "run.dir=run", *env, *budget, *algo]) == 0
     assert run_command("export", ["policy.path=run", "eval.episodes=1", "dir=out"]) == 0
     update = json.loads((tmp_path / "out/export.json").read_text())["update"]
     assert update == {"weights_kept": 1, "share_kept": 1, "relative_error": 0}

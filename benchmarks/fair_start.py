@@ -1,0 +1,36 @@
+"""Clones a policy that works about half the time, which is where a user of flowrl begins."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from commands import Bench
+
+FAIR, AIM = (0.25, 0.55), 0.4  # narrower than 20% to 60%, since this is judged on fewer starts
+MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000
+SEARCH_SEED = 900_000
+
+
+def fair_start(bench: Bench, env: list[str], cloning: Sequence[str], effort: float) -> tuple[Path, dict[str, Any]]:
+    """Bisect how much the policy is taught: more demonstrations or, where a single one is enough, fewer steps on it."""
+    dataset = bench.flowrl("demos", "demos", *env, f"episodes={MOST_DEMONSTRATIONS}")
+    fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
+    low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
+    for _ in range(10):
+        episodes = max(1, min(round(effort), MOST_DEMONSTRATIONS))
+        steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40))
+        name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}")
+        start = bench.flowrl("starter", name, f"dataset={dataset}", *recipe, *cloning)
+        trial = ("eval.episodes=64", f"eval.first_seed={SEARCH_SEED}", "eval.zero_noise=false", "eval.videos=0")
+        found = bench.success(f"{name}_trial", *env, f"policy.path={start}", *trial)["policy"]
+        share = found["successes"] / found["episodes"]
+        tried[start] = {"demonstrations": episodes, "steps": steps, "trial_success": share}
+        tried[start]["steps_to_success"] = round((found["seconds_to_success"] or 1) * fps)
+        if FAIR[0] <= share <= FAIR[1]:
+            break
+        low, high = (effort, high) if share < AIM else (low, effort)
+        reach = 2 if 0.1 < share < 0.8 else 4  # a near miss takes a short step
+        effort = min(max(math.sqrt(low * high), effort / reach), effort * reach)
+    return min(tried.items(), key=lambda item: abs(item[1]["trial_success"] - AIM))
