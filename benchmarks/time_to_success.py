@@ -5,6 +5,7 @@ waited for. Run it again with the same --dir to go on with the methods that are 
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
@@ -19,6 +20,7 @@ from flowrl import api
 from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
 from flowrl.config import build
+from flowrl.evaluation.rates import Rate, rate
 from flowrl.evaluation.scoring import evaluate
 from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import FlowActor
@@ -28,11 +30,11 @@ from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
 
-# The reference has PPO's tuned noise, critic and trust region. It lacks what flowrl adds to save work.
+# The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
 METHODS = {
     "coach": ("algo=coach",),
     "ppo": ("algo=ppo",),
-    "reference": ("algo=ppo", "algo.optimizer=adam", "algo.min_advantage=0", "noise.train_steps=null"),
+    "reference": ("algo=ppo", "algo.min_advantage=0", "noise.train_steps=null"),
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000
@@ -59,6 +61,16 @@ class LookCounter:
         return prefix
 
 
+def held_out(player: Player, actor: FlowActor, starts: int, needed: float) -> Rate:
+    """It stops as soon as so many have failed that `needed` percent of all the starts cannot succeed."""
+    outcomes: list[bool] = []
+    for block in itertools.batched(seeds.TEST[FIRST_START:][:starts], 25):
+        outcomes += evaluate(player, actor, block).outcomes.tolist()
+        if 100 * (starts - outcomes.count(False)) < needed * starts:
+            break
+    return rate(outcomes)
+
+
 def race(method: str, settings: list[str], target: float, starts: int, budget: float) -> Row:
     """Train until `target` percent of the held-out starts succeed. Scoring them is not charged to the method."""
     config = api.settings(*METHODS[method], *settings, "env.workers=0", "policy.threads=1", "policy.device=cpu")
@@ -78,11 +90,12 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
         curve = []
         while True:
             adapter.fused = True
-            score = evaluate(Player(testing), actor, seeds.TEST[FIRST_START:][:starts]).summary()
-            curve.append(spent | {"successes": score.successes})
+            is_last = spent["cpu_seconds"] >= budget or trainer.progress.iteration == config.train.iterations
+            score = held_out(Player(testing), actor, starts, 0 if is_last or not curve else target)
+            curve.append(spent | {"successes": score.successes, "starts": score.episodes})
             print(f"{method}: {score} after {spent['cpu_seconds']:.0f} s and {spent['looks']:,} looks", flush=True)
             arrived = 100 * score.successes >= target * starts
-            if arrived or spent["cpu_seconds"] >= budget or trainer.progress.iteration == config.train.iterations:
+            if arrived or is_last:
                 return spent | {"arrived": arrived, "success": score.as_dict(), "curve": curve}
 
             adapter.fused, counter.looks, began = not is_plain, spent["looks"], time.process_time()
