@@ -12,8 +12,8 @@ algo:
   bf16: true
   teach_steps: 40
 train:
-  iterations: 6
+  iterations: 14
 eval:
-  every: 6
+  every: 7
 run:
   save_every: 1

@@ -37,7 +37,7 @@ SMALL = {
     "compare": [f"shared={shlex.join(TRAIN)}", "seeds=[0]"],
 }
 # These need a download or the reader's own files, so their settings are only composed.
-ELSEWHERE = re.compile("recipe=real|checkpoints/real|you/|outputs/sft|robometer")
+ELSEWHERE = re.compile("recipe=|checkpoints/real|checkpoints/full|you/|outputs/sft|robometer")
 
 
 class InThisThread(ThreadPoolExecutor):
