@@ -1,4 +1,5 @@
 import pytest
+from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 
 from flowrl.starter import cloning
 from flowrl.starter.model import small_smolvla, write_backbone
@@ -15,6 +16,19 @@ def test_the_starters_builder_keeps_the_backbone_and_renews_the_expert(tmp_path)
     assert (second.config.chunk_size, second.executed, second.padded_size) == (50, 10, 32)
     for name, weight in second.checkpoint.stored.items():
         assert weight.equal(first.checkpoint.stored[name]) == (name not in second.trained())
+
+
+def test_the_full_size_recipe_has_smolvlas_shape_and_still_teaches_whole_chunks(tmp_path, monkeypatch):
+    write_backbone(tmp_path / "vlm", "bfloat16")
+    small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.bfloat16().save_pretrained(tmp_path / "vlm")
+    shapes, velocity = [], cloning.FusedVelocity
+    monkeypatch.setattr(cloning, "FusedVelocity", lambda *a: shapes.append((len(a[1]), a[2])) or velocity(*a))
+    small = ["vlm=vlm", "vlm_layers=2", "image_size=64", "episodes=1", "expert_steps=8"]
+    assert run_command("starter", ["recipe=full_size", *small, "dir=start"]) == 0
+    assert shapes == [(32, 16)] * 7 + [(11, 50)]
+    ours, lerobots = load(tmp_path / "start").config, SmolVLAConfig(device="cpu")
+    for name in ("chunk_size", "num_steps", "max_state_dim", "max_action_dim", "expert_width_multiplier"):
+        assert getattr(ours, name) == getattr(lerobots, name)
 
 
 def test_a_stopped_build_on_a_pretrained_backbone_goes_on_to_the_same_weights(tmp_path, monkeypatch, refused):

@@ -73,6 +73,17 @@ def test_lerobot_eval_plays_the_trained_policy(tmp_path, capsys):
     assert np.abs(played - base).max() > 0.3
 
 
+def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
+    (tmp_path / "my task.yaml").write_text(
+        "instruction: Lift the ball.\nsteps: 4\ngoal: [{object: ball, lifted: 0.05}]\n"
+        "objects: {ball: {shape: sphere, size: 0.03, start: {x: 0.2, y: 0}}}\n"
+    )
+    command = train(capsys, "env.task=my task.yaml", "run.dir=run", "train.iterations=0")
+    stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
+    descriptions = json.loads((tmp_path / "elsewhere/out/task_descriptions.json").read_text())
+    assert list(descriptions.values()) == ["Lift the ball."]
+
+
 def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
     assert run_command("demos", ["episodes=2", "dir=data"]) == 0
     dataset = LeRobotDataset("local/so101_pick", root=tmp_path / "data")
