@@ -8,7 +8,8 @@ from flowrl.base.devices import has_fast_bf16
 
 # torch multiplies with MKL, which leaves an AMD CPU's AVX-512 unused. Without AVX-512, MKL is a fifth faster.
 _USE_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_IS_AMD = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)  # which no Intel processor has
+_FEATURES: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+_IS_AMD = _FEATURES.get("sse4a", False)  # which no Intel processor has
 MUCH_WORK = 3_000_000  # multiplications, which outweigh the cost of calling oneDNN
 
 
