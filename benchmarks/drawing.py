@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from commands import report
+from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.suite import LeRobotSuite
 from flowrl.simulation.contract import Reset
-from flowrl.simulation.demonstrations import demonstrate
 from flowrl.simulation.probe import open_env
 
 CHUNK = 8

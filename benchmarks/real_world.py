@@ -10,7 +10,7 @@ import trimesh
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from flowrl.envs.so101.scene import CAMERAS
+from flowrl.envs.so101.cameras import CAMERAS
 
 CAMERA_SHIFT, CAMERA_TURN = 0.02, 3  # metres and degrees, for each camera, in directions drawn once
 FIXED = {

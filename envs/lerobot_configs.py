@@ -34,10 +34,11 @@ class SO101EnvConfig(_GymEnvConfig):
     randomize: dict[str, float] = field(default_factory=dict)
     meshes: str | None = None
     desk: dict[str, Any] = field(default_factory=dict)
+    limits: dict[str, float] = field(default_factory=dict)
 
     @property
     def gym_kwargs(self) -> dict[str, Any]:
-        names = ("cameras", "units", "camera_poses", "randomize", "meshes", "desk")
+        names = ("cameras", "units", "camera_poses", "randomize", "meshes", "desk", "limits")
         options = {name: getattr(self, name) for name in names}
         return options | {"image_size": (self.observation_height, self.observation_width)}
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from flowrl.envs.gl import HEADLESS_BACKENDS, REMEDY, NoOpenGLError, choose_backend
 
+_HIDDEN = 5  # a geom group that MuJoCo does not show
+
 
 def _make_context(width: int, height: int) -> Any:
     backend = choose_backend()
@@ -57,6 +59,42 @@ class Renderer:
 
         `camera` is one of the model's, or the fields in which a free camera differs from the default one.
         """
+        self._draw(model, data, camera, boxed, viewport := mujoco.MjrRect(0, 0, width, height))
+        image = np.empty((height, width, 3), np.uint8)
+        mujoco.mjr_readPixels(image, None, viewport, self._context)
+        return image[::-1].copy()
+
+    def render_over(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, photo: np.ndarray) -> np.ndarray:
+        """The scene without its planes, in front of a `photo`."""
+        image, depth = self._without_planes(model, data, camera, *photo.shape[:2])
+        return np.where(depth[..., None] < 1, image, photo)
+
+    def segment(
+        self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's geom, or -1 for none or a plane, and its depth in metres."""
+        flags = [mujoco.mjtRndFlag.mjRND_SEGMENT.value, mujoco.mjtRndFlag.mjRND_IDCOLOR.value]
+        self._scene.flags[flags] = True
+        image, depth = self._without_planes(model, data, camera, height, width)
+        self._scene.flags[flags] = False
+        geoms = np.array([-1, *(geom.objid for geom in self._scene.geoms[: self._scene.ngeom])], np.int16)
+        near, far = model.vis.map.znear * model.stat.extent, model.vis.map.zfar * model.stat.extent
+        numbers = image[..., 0] + np.uint16(256) * image[..., 1]
+        return geoms[numbers], float(near) / (1 - depth * float(1 - near / far))
+
+    def _without_planes(
+        self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An image, and OpenGL's depth, which is 1 where nothing is."""
+        groups = model.geom_group.copy()
+        model.geom_group[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE] = _HIDDEN
+        self._draw(model, data, camera, slice(0), viewport := mujoco.MjrRect(0, 0, width, height))
+        model.geom_group[:] = groups
+        image, depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
+        mujoco.mjr_readPixels(image, depth, viewport, self._context)
+        return image[::-1], depth[::-1]
+
+    def _draw(self, model: mujoco.MjModel, data: mujoco.MjData, camera: Any, boxed: Any, viewport: Any) -> None:
         self._gl.make_current()
         if camera in (None, -1) or isinstance(camera, Mapping):
             mujoco.mjv_defaultFreeCamera(model, self._camera)
@@ -67,11 +105,7 @@ class Renderer:
         kinds, model.geom_type[boxed] = model.geom_type[boxed].copy(), mujoco.mjtGeom.mjGEOM_BOX
         mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene)
         model.geom_type[boxed] = kinds
-        viewport = mujoco.MjrRect(0, 0, width, height)
-        image = np.empty((height, width, 3), np.uint8)
         mujoco.mjr_render(viewport, self._scene, self._context)
-        mujoco.mjr_readPixels(image, None, viewport, self._context)
-        return image[::-1].copy()
 
 
 def _free(gl: Any, context: mujoco.MjrContext, owner: int) -> None:

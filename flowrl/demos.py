@@ -23,11 +23,11 @@ from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.errors import require, require_within
 from flowrl.config import build, cli
+from flowrl.data.demonstrations import Demonstration, demonstrations
 from flowrl.envs import is_task_file
 from flowrl.envs.experts import Act, Expert, named_expert
 from flowrl.rollout.actors import draw_normal
 from flowrl.simulation.contract import EnvSpec
-from flowrl.simulation.demonstrations import Demonstration, demonstrations
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.settings import EnvConfig
 from flowrl.simulation.simulator import as_vector, images_in

@@ -1,4 +1,4 @@
-"""`python -m flowrl.match`: hold the simulated desk against a recording of the real one."""
+"""`python -m flowrl.match`: with `task`, fit a twin of a desk to its recordings; without, hold an env against one."""
 
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,17 +9,21 @@ from lerobot.utils.constants import OBS_IMAGES
 from omegaconf import MISSING
 
 from flowrl.base.errors import require, require_within
-from flowrl.base.files import fresh_folder, write_atomically
+from flowrl.base.files import emptied_on_failure, fresh_folder, write_atomically
 from flowrl.config import build, cli
+from flowrl.data.demonstrations import Demonstration
+from flowrl.data.recordings import open_dataset, read_episodes
 from flowrl.envs.so101.units import JOINTS
 from flowrl.reports.match import Match, side_by_side
-from flowrl.rollout.recordings import open_dataset, read_episodes
-from flowrl.simulation.demonstrations import Demonstration
+from flowrl.reports.twin import TwinReport
 from flowrl.simulation.probe import open_env
+from flowrl.simulation.recipes import with_absolute_paths
 from flowrl.simulation.settings import EnvConfig, SO101Config
 from flowrl.simulation.simulator import images_in
+from flowrl.twin.fit import fit_twin
 
 _MOMENTS, _LONGEST_DELAY, _LARGEST_PICTURE = 3, 6, 640
+_HINTS = ("units", "meshes", "camera_poses")
 
 
 @dataclass
@@ -30,9 +34,36 @@ class MatchConfig:
     frame: int | None = None  # unset: the first, the middle and the last
     cameras: dict[str, str] = field(default_factory=dict)  # the dataset's name for each of the env's, where it differs
     dir: str | None = None  # unset: a new folder in outputs/
+    task: str | None = None  # a YAML file with the objects' sizes and the goal. With it, a twin is fitted.
+    episodes: int = 60  # the most that a twin is fitted to
 
     def __post_init__(self) -> None:
-        require_within("", self, episode=(0, 10**9), frame=(0, 10**9))
+        require_within("", self, episode=(0, 10**9), frame=(0, 10**9), episodes=(1, 1000))
+        compares = self.episode or self.frame is not None or self.cameras
+        require(not (self.task and compares), "With task, a twin is fitted. Remove episode, frame and cameras.")
+
+
+def run(config: MatchConfig) -> Match | TwinReport:
+    return fit(config) if config.task else match(config)
+
+
+def fit(config: MatchConfig) -> TwinReport:
+    hints = config.env
+    require(isinstance(hints, SO101Config), "A twin is an SO-101's desk. Remove env.")
+    assert isinstance(hints, SO101Config)
+    unread = [
+        name for name, value in vars(hints).items() if value != getattr(SO101Config(), name) and name not in _HINTS
+    ]
+    require(
+        not unread, f"env.{min(unread, default='')} is fitted, or not read. Remove it, and edit the twin afterwards."
+    )
+    dataset = open_dataset(config.dataset, "dataset")
+    folder = fresh_folder(config.dir, "outputs", "twin").resolve()
+    with emptied_on_failure(folder):
+        report = fit_twin(dataset, str(config.task), with_absolute_paths(hints), config.episodes, folder)
+    write_atomically(folder / "match.json", report.as_dict())
+    print(report)
+    return report
 
 
 def match(config: MatchConfig) -> Match:
@@ -104,4 +135,4 @@ def _joint_errors(env: SO101Config, recorded: Demonstration, delay: int, fps: fl
 
 
 if __name__ == "__main__":
-    cli.run("match", MatchConfig, match)
+    cli.run("match", MatchConfig, run)

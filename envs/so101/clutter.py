@@ -7,7 +7,7 @@ from flowrl.envs.so101.scene import yaw_quat
 
 _KINDS = (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtGeom.mjGEOM_ELLIPSOID)
 _AREA = np.array([[-0.1, -0.3], [0.36, 0.34]])
-_KEPT_FREE = np.array([[-0.05, -0.13], [0.32, 0.22]])  # the arm and the included tasks
+_MARGIN = 0.04  # beyond a workspace that fills that area
 _HALF_SIZES = (0.008, 0.03)
 
 
@@ -19,11 +19,16 @@ def add_clutter(spec: mujoco.MjSpec, prefix: str, count: int) -> list[str]:
     return names
 
 
-def scatter(model: mujoco.MjModel, names: list[str], shown: int, rng: np.random.Generator) -> None:
+def scatter(
+    model: mujoco.MjModel, names: list[str], shown: int, rng: np.random.Generator, workspace: list[list[float]]
+) -> None:
+    """`workspace` is kept free: its lowest and its highest (x, y)."""
+    low, high = np.array(workspace)
+    area = np.minimum(_AREA[0], low - _MARGIN), np.maximum(_AREA[1], high + _MARGIN)
     for name, turn in zip(names, rng.permutation(len(names)), strict=True):
-        body, geom, place = model.body(name), model.geom(name), rng.uniform(*_AREA)
-        while ((_KEPT_FREE[0] < place) & (place < _KEPT_FREE[1])).all():
-            place = rng.uniform(*_AREA)
+        body, geom, place = model.body(name), model.geom(name), rng.uniform(*area)
+        while ((low < place) & (place < high)).all():
+            place = rng.uniform(*area)
         geom.size = rng.uniform(*_HALF_SIZES, 3)
         height = geom.size[1 if geom.type[0] == mujoco.mjtGeom.mjGEOM_CYLINDER else 2]
         body.pos, body.quat = (*place, height), yaw_quat(rng.uniform(0, np.pi))

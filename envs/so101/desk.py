@@ -1,5 +1,6 @@
 """What is the same in every episode of a user's set-up, but differs from the bare default."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,33 +13,85 @@ from flowrl.base.errors import FlowRLError, require, require_within
 from flowrl.envs.so101.units import JOINTS
 
 SURFACES = ("cloth", "backdrop")
-_PHOTO_SIDE = 512
+PHOTO_SIDE = 512
 _TABLE_HALF, _WORKSPACE = 0.5, np.array([0.2, 0.0])
 _WALL_BEHIND, _WALL_HALF = 0.45, (0.8, 0.45)  # from the workspace; its width and height
+SERVO_SHADE = 0.3  # the printed parts are brighter
+_PAST_THE_REST = np.radians(6)  # real arms rest a little beyond the maker's joint ranges
 
 
 @dataclass(frozen=True)
 class Desk:
     table: str | None = None  # a photograph, laid over the square metre around the workspace, with its top to the arm
-    backdrop: str | None = None  # one for a wall that faces the front camera
+    backdrop: str | None = None  # one for a wall that faces the first fixed camera
     shadows: bool = False
     clutter: int = 0  # things that stand around, out of the task's way
     joint_offsets: list[float] = field(default_factory=lambda: [0.0] * len(JOINTS))  # degrees: true minus reported
     delay: int = 0  # steps between a command and the servos
     mass: float = 1.0  # these two multiply the task's
     friction: float = 1.0
+    table_height: float = 0.0  # metres above the underside of the arm's base
+    first_pose: list[float] | None = None  # degrees, as the joints report them
+    first_pose_spread: float | list[float] = 2.0  # degrees, either way
+    stiffness: float | list[float] | None = None  # N m per radian; unset: the maker's model, which hardly yields
+    damping: float | list[float] = 0.6  # N m s per radian; it is read only with `stiffness`
+    backlash: float = 0.0  # degrees
+    arm_color: list[float] | None = None  # of the printed parts: red, green and blue from 0 to 1
+    backgrounds: dict[str, str] = field(default_factory=dict)  # a photograph of the empty desk, by fixed camera
+    workspace: list[list[float]] = field(default_factory=lambda: [[-0.05, -0.13], [0.32, 0.22]])  # free of clutter
 
     def __post_init__(self) -> None:
+        require_within("env.desk", self, table_height=(-0.2, 0.2), backlash=(0, 10))
+        per_joint = [(), (len(JOINTS),)]
+        self._require("first_pose", per_joint[1:], (-200, 200), "six angles in degrees")
+        self._require("first_pose_spread", per_joint, (0, 90), "one angle in degrees, or six")
+        self._require("stiffness", per_joint, (0.1, 10_000), "one number, or six")
+        self._require("damping", per_joint, (0, 100), "one number, or six")
+        self._require("arm_color", [(3,)], (0, 1), "red, green and blue")
+        self._require("workspace", [(2, 2)], (-2, 2), "the lowest [x, y] and the highest, in metres")
         require_within("env.desk", self, clutter=(0, 32), delay=(0, 30), mass=(0.01, 100), friction=(0.01, 100))
         require(
             len(self.joint_offsets) == len(JOINTS) and all(abs(offset) <= 180 for offset in self.joint_offsets),
             f"env.desk.joint_offsets={self.joint_offsets} is impossible. Give {len(JOINTS)} angles, in degrees.",
         )
 
+    def _require(self, name: str, shapes: list[Any], limits: tuple[float, float], form: str) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        entries = np.array(value, dtype=object)
+        in_range = all(isinstance(entry, int | float) and limits[0] <= entry <= limits[1] for entry in entries.flat)
+        require(
+            entries.shape in shapes and in_range,
+            f"env.desk.{name}={value} is impossible. Give {form}, from {limits[0]:,} to {limits[1]:,}.",
+        )
 
-def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool) -> None:
-    """Add the photographs and shadows. With `all_surfaces`, those without a photograph are there but unseen."""
-    away = _WORKSPACE - spec.camera("front").pos[:2]
+
+def adapt_arm(spec: mujoco.MjSpec, desk: Desk) -> None:
+    """Give the arm this desk's height and colour, and room to reach its first pose."""
+    spec.body("base").pos = (0, 0, -desk.table_height)
+    for geom in spec.geoms if desk.arm_color else ():
+        if geom.name != "table" and max(geom.rgba[:3]) > SERVO_SHADE:
+            geom.rgba = (*desk.arm_color, 1)  # type: ignore[misc]
+    for name, angle, offset in zip(JOINTS, desk.first_pose or (), desk.joint_offsets, strict=False):
+        joint, rest = spec.joint(name), np.radians(angle + offset)
+        joint.range = min(joint.range[0], rest - _PAST_THE_REST), max(joint.range[1], rest + _PAST_THE_REST)
+
+
+def set_servo_response(model: mujoco.MjModel, stiffness: Any, damping: Any) -> None:
+    """Each is one number or six. All damping is in the joint, so it and the torque limit set the top speed."""
+    model.actuator_gainprm[:, 0] = stiffness
+    model.actuator_biasprm[:, 1] = np.negative(stiffness)
+    model.actuator_biasprm[:, 2] = 0
+    model.dof_damping[: len(JOINTS)] = damping
+
+
+def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, viewpoint: Sequence[float]) -> None:
+    """Add the photographs and shadows. With `all_surfaces`, those without a photograph are there but unseen.
+
+    The backdrop faces the `viewpoint`.
+    """
+    away = _WORKSPACE - viewpoint[:2]
     away = away / np.linalg.norm(away) if np.linalg.norm(away) > 0.01 else np.array([-1.0, 0])
     wall = (*(_WORKSPACE + _WALL_BEHIND * away), _WALL_HALF[1])
     poses = {
@@ -53,11 +106,16 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool) -> None:
                 "conaffinity": 0,
                 "rgba": (1, 1, 1, bool(photo)),
             }
-            material = add_picture(spec, name, _read(photo)) if photo else ""
+            material = add_picture(spec, name, np.asarray(read_photo(photo).resize((PHOTO_SIDE,) * 2))) if photo else ""
             spec.worldbody.add_geom(name=name, material=material, **plane, **poses[name])
     if desk.shadows:
         spec.visual.quality.shadowsize, spec.light("lamp").castshadow = 512, True
         spec.light("lamp").pos = (0.35, -0.15, 0.5)
+
+
+def table_points(spots: np.ndarray) -> np.ndarray:
+    """The (x, y) at spots of the table's photograph, which are given as shares of its width and its height."""
+    return _WORKSPACE + _TABLE_HALF * (2 * spots[..., ::-1] - 1)
 
 
 def add_picture(spec: mujoco.MjSpec, name: str, pixels: np.ndarray) -> str:
@@ -69,10 +127,10 @@ def add_picture(spec: mujoco.MjSpec, name: str, pixels: np.ndarray) -> str:
     return name
 
 
-def _read(photo: str) -> np.ndarray:
+def read_photo(photo: str) -> Image.Image:
     try:
         with Image.open(Path(photo).expanduser()) as image:
-            return np.asarray(ImageOps.exif_transpose(image).convert("RGB").resize((_PHOTO_SIDE, _PHOTO_SIDE)))
+            return ImageOps.exif_transpose(image).convert("RGB")
     except OSError as error:
         raise FlowRLError(
             f"Cannot read the photograph {photo}: {error}. Name a JPEG or PNG file in env.desk."

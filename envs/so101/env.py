@@ -1,5 +1,6 @@
 """The SO-101 arm at work on any task: its cameras, stepping and the success count."""
 
+import functools
 import math
 import pkgutil
 import zlib
@@ -10,14 +11,19 @@ import gymnasium
 import mujoco
 import numpy as np
 from gymnasium import spaces
+from PIL import Image, ImageOps
 
 from flowrl.envs import is_task_file
 from flowrl.envs.rendering import Renderer, shared_renderer
 from flowrl.envs.so101 import scene
+from flowrl.envs.so101.cameras import CAMERAS, add_cameras, resolve_poses
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import Desk, furnish
-from flowrl.envs.so101.expert import GRASP_POINT, trajectory
+from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, read_photo, set_servo_response
+from flowrl.envs.so101.expert import trajectory
+from flowrl.envs.so101.kinematics import GRASP_POINT
+from flowrl.envs.so101.limits import Limits, Watchdog
 from flowrl.envs.so101.randomize import Randomization, Randomizer, prepare
+from flowrl.envs.so101.replays import read_replays, retarget
 from flowrl.envs.so101.task import Task
 from flowrl.envs.so101.tasks import FileTask
 from flowrl.envs.so101.things import Extent, measure
@@ -29,6 +35,8 @@ HOLD_STEPS = 8
 MAX_IMAGE_SIDE = 4096
 HOME = np.array([0.0, -0.55, 0.35, 1.45, 0.0, 0.3])
 START_JITTER = 0.08  # rad, on every joint
+_WRIST, _WRIST_STEP = JOINTS.index("wrist_flex"), np.radians(1)
+_CLEARING_TRIES = 60
 
 Observation = dict[str, Any]
 
@@ -39,14 +47,16 @@ class SO101Env(gymnasium.Env):
     Args:
         task: A task's YAML file, a `Task`, or the ``module:Class`` that makes one.
         image_size: Side of the square camera images, or their (height, width).
-        cameras: Which of ``front`` and ``wrist`` are observed.
+        cameras: Which are observed: ``front``, ``wrist``, or any that `camera_poses` adds.
         units: ``degrees``, ``range`` or ``radians``; see `JointUnits`.
-        camera_poses: Changes to `scene.CAMERAS`, such as ``{"front": {"position": [0.5, 0.1, 0.3]}}``.
+        camera_poses: Fields of `CameraPose` by camera, such as ``{"front": {"position": [0.5, 0.1, 0.3]}}``.
         randomize: Fields of `Randomization`.
         meshes: Path of the maker's MJCF file, to draw the arm with its meshes.
         instruction: Replaces the task's own. ``{object}`` and ``{color}`` in it stand for the object to move.
         render_size: Height of the picture that `render` returns.
         desk: Fields of `Desk`.
+        limits: Fields of `Limits`.
+        replays: The file of replayed recordings that `flowrl.match` writes. The expert then follows those.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
@@ -65,12 +75,15 @@ class SO101Env(gymnasium.Env):
         render_mode: str | None = "rgb_array",
         render_size: int = 192,
         desk: Mapping[str, Any] | None = None,
+        limits: Mapping[str, float] | None = None,
+        replays: str | None = None,
     ) -> None:
         self._size = (image_size, image_size) if isinstance(image_size, int) else tuple(image_size)
         if len(self._size) != 2 or not all(1 <= side <= MAX_IMAGE_SIDE for side in (*self._size, render_size)):
             raise ValueError(f"image_size must be a side or [height, width] from 1 to {MAX_IMAGE_SIDE}: {image_size}.")
-        if not cameras or not set(cameras) <= set(scene.CAMERAS):
-            raise ValueError(f"cameras must be some of {list(scene.CAMERAS)}, not {list(cameras)}.")
+        poses = resolve_poses(camera_poses or {})
+        if not cameras or not set(cameras) <= set(poses):
+            raise ValueError(f"cameras must be some of {list(poses)}, not {list(cameras)}. camera_poses adds others.")
         self.render_mode = render_mode
         self._task = _resolve(task)
         self._instruction, self._wording = instruction, self._task.instruction
@@ -84,14 +97,20 @@ class SO101Env(gymnasium.Env):
         self._renderer: Renderer | None = None
 
         self._desk, spread = Desk(**desk or {}), Randomization(**randomize or {})
+        self._replays = replays
+        fixed = [name for name in cameras if poses[name].mount == "table"]
+        if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
+            raise ValueError(f"desk.backgrounds names {sorted(stray)}. Only a camera on the table can have one.")
         spec = scene.arm_spec()
+        travel = np.array([spec.joint(name).range for name in JOINTS])
         if meshes is not None:
             scene.use_maker_meshes(spec, meshes)
-        scene.aim_cameras(spec, camera_poses or {})
+        adapt_arm(spec, self._desk)
+        add_cameras(spec, poses)
         before = len(spec.worldbody.bodies)
         self._task.add_objects(spec)
         names = [body.name for body in spec.worldbody.bodies[before:] if body.name]
-        furnish(spec, self._desk, all_surfaces=bool(spread.textures))
+        furnish(spec, self._desk, bool(spread.textures), poses[next(iter(fixed), "front")].position)
         clutter = add_clutter(spec, "clutter", self._desk.clutter)
         prepare(spec, spread)
         spec.option.timestep = 1 / (FPS * SUBSTEPS)
@@ -99,13 +118,16 @@ class SO101Env(gymnasium.Env):
         spec.memory = (1 + len(names) // 3) << 20
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        scatter(self.model, clutter, len(clutter), np.random.default_rng(0))
+        scatter(self.model, clutter, len(clutter), np.random.default_rng(0), self._desk.workspace)
+        if self._desk.stiffness is not None:
+            set_servo_response(self.model, self._desk.stiffness, self._desk.damping)
         is_object = np.isin(self.model.body_rootid, [self.model.body(name).id for name in names])
         self.model.geom_friction[:, 0] *= self._desk.friction
         self.model.body_mass[is_object] *= self._desk.mass
         self.model.body_inertia[is_object] *= self._desk.mass
         mujoco.mj_setConst(self.model, self.data)
-        self._randomizer = Randomizer(self.model, spread, self._desk)
+        self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
+        self.watchdog = Watchdog(self.model, self.data, Limits(**limits or {}))
         self.extents = self._nominal_extents = {name: measure(self.model, name) for name in names}
         self.target = names[0]
         """The name of the object to move."""
@@ -120,9 +142,8 @@ class SO101Env(gymnasium.Env):
         self._bodies = {name: self.data.body(name) for name in names}
         self._geoms = {name: set(np.flatnonzero(owners == body.id).tolist()) for name, body in self._bodies.items()}
 
-        limits = self.model.jnt_range[: len(JOINTS)]
-        self.units = JointUnits(units, limits)
-        low, high = self.units.from_radians(limits.T)
+        self.units = JointUnits(units, travel)
+        low, high = self.units.from_radians(self.model.jnt_range[: len(JOINTS)].T)
         self.action_space = spaces.Box(low, high)
         slack = (high - low) / 4  # joint limits are soft
         images: dict[str, Any] = {name: spaces.Box(0, 255, (*self._size, 3), np.uint8) for name in self._cameras}
@@ -135,18 +156,42 @@ class SO101Env(gymnasium.Env):
         # A generator of its own, so that a seed gives the same start with and without randomisation.
         self._randomizer.apply(self.data, self.np_random.spawn(1)[0])
         mujoco.mj_resetData(self.model, self.data)
-        self._controls[:] = self._angles[:] = HOME + START_JITTER * self.np_random.uniform(-1, 1, 6)
         self._servos, scales = self._randomizer.servos, self._randomizer.scales
-        self._servos.hold(self._angles)
+        self._angles[:] = self._draw_first_pose()
         self.extents = self._nominal_extents | {
             name: Extent(self._nominal_extents[name].low * scale, self._nominal_extents[name].high * scale)
             for name, scale in scales.items()
         }
         self._task.place_objects(self)
+        if self._desk.first_pose:
+            self._clear_the_arm()
+        self._controls[:] = self._angles
+        self._servos.hold(self._angles)
+        self.watchdog.reset()
         self.target, self._wording = self._task.choose(self)
         mujoco.mj_forward(self.model, self.data)
         self._held_for = 0
         return self._observation(self.render_on_reset), {"is_success": False}
+
+    def _draw_first_pose(self) -> np.ndarray:
+        desk, jitter = self._desk, self.np_random.uniform(-1, 1, len(JOINTS))
+        if desk.first_pose is None:
+            return HOME + START_JITTER * jitter
+        angles = np.radians(desk.first_pose + desk.first_pose_spread * jitter) + self._servos.offsets
+        return angles.clip(*self.model.jnt_range[: len(JOINTS)].T)
+
+    def _clear_the_arm(self) -> None:
+        """A folded arm rests near the table. Raise its wrist out of that, and place the objects again out of it."""
+        table = self.model.geom("table").id
+        for _ in range(_CLEARING_TRIES):
+            mujoco.mj_fwdPosition(self.model, self.data)
+            touched = self.watchdog.arm_touches()
+            if not touched:
+                return
+            if table in touched:
+                self._angles[_WRIST] -= _WRIST_STEP
+            else:
+                self._task.place_objects(self)
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict]:
         action = np.asarray(action)
@@ -158,7 +203,8 @@ class SO101Env(gymnasium.Env):
             raise FloatingPointError("The simulation diverged.")
         self._held_for = self._held_for + 1 if self._task.goal_met(self) else 0
         success = self._held_for >= HOLD_STEPS
-        return self._observation(self.render_on_step), float(success), success, False, {"is_success": success}
+        terminated = success or self.watchdog.trips()
+        return self._observation(self.render_on_step), float(success), terminated, False, {"is_success": success}
 
     def observe(self) -> Observation:
         return self._observation(draw=True)
@@ -169,22 +215,25 @@ class SO101Env(gymnasium.Env):
         return {"pixels": self._pixels, "agent_pos": self._joints()}
 
     def render(self) -> Any:
-        """The front and wrist views side by side, for people to watch."""
-        return np.hstack(list(self._draw(tuple(scene.CAMERAS), self._render_size, self._render_size).values()))
+        """The cameras' views side by side, for people to watch."""
+        shown = tuple(CAMERAS) if set(self._cameras) <= set(CAMERAS) else self._cameras
+        return np.hstack(list(self._draw(shown, self._render_size, self._render_size).values()))
 
     def close(self) -> None:
         self._renderer = None
 
     def put(self, name: str, place: Sequence[float] | np.ndarray, yaw: float = 0.0) -> None:
         """Stand an object on the table, with its middle over the (x, y) of `place`."""
-        body, extent, turn = self.model.body(name), self.extents[name], scene.yaw_quat(yaw)
+        extent, turn = self.extents[name], np.array(scene.yaw_quat(yaw))
         offset = np.empty(3)
-        mujoco.mju_rotVecQuat(offset, extent.middle, np.array(turn))
-        position = (*(np.asarray(place) - offset[:2]), -extent.low[2])
-        if (mocap := body.mocapid[0]) >= 0:
-            self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = position, turn
+        mujoco.mju_rotVecQuat(offset, extent.middle, turn)
+        self.set_pose(name, np.append(np.asarray(place) - offset[:2], -extent.low[2]), turn)
+
+    def set_pose(self, name: str, position: np.ndarray, quat: np.ndarray) -> None:
+        if (mocap := self.model.body(name).mocapid[0]) >= 0:
+            self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = position, quat
         else:
-            self.data.joint(name).qpos = [*position, *turn]
+            self.data.joint(name).qpos = [*position, *quat]
 
     def middle(self, name: str) -> np.ndarray:
         """Of an object's bounding box, where it is now."""
@@ -219,8 +268,11 @@ class SO101Env(gymnasium.Env):
         return self._task.goal(self)
 
     def expert_actions(self, rng: np.random.Generator, aim_error: float = 0.0) -> np.ndarray:
-        """The scripted expert's (steps, 6) actions from a fresh start, aiming with a std of `aim_error` metres."""
-        angles = trajectory(self, self._task.waypoints(self, rng, aim_error))
+        """The expert's (steps, 6) actions from a fresh start, aiming with a std of `aim_error` metres."""
+        if self._replays:
+            angles = retarget(self, read_replays(self._replays), np.radians(self._desk.joint_offsets), rng, aim_error)
+        else:
+            angles = trajectory(self, self._task.waypoints(self, rng, aim_error))
         return self.units.from_radians(angles - self._servos.offsets)
 
     def privileged_state(self) -> np.ndarray:
@@ -251,8 +303,19 @@ class SO101Env(gymnasium.Env):
         return self.units.from_radians(self._servos.read(self._angles))
 
     def _draw(self, cameras: Sequence[str], height: int, width: int) -> dict[str, np.ndarray]:
-        images = {name: self.renderer.render(self.model, self.data, name, height, width) for name in cameras}
-        return {name: self._randomizer.recolor(name, image) for name, image in images.items()}
+        return {name: self._randomizer.recolor(name, self._view(name, height, width)) for name in cameras}
+
+    def _view(self, camera: str, height: int, width: int) -> np.ndarray:
+        photo = self._desk.backgrounds.get(camera)
+        if photo is None or self._randomizer.dressed:
+            return self.renderer.render(self.model, self.data, camera, height, width)
+        return self.renderer.render_over(self.model, self.data, camera, _background(photo, height, width))
+
+
+@functools.lru_cache(maxsize=16)
+def _background(photo: str, height: int, width: int) -> np.ndarray:
+    """Shrunk as lerobot shrinks a camera's frames, without smoothing."""
+    return np.asarray(ImageOps.fit(read_photo(photo), (width, height), Image.Resampling.NEAREST))
 
 
 def _resolve(task: Task | str) -> Task:

@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING
 import mujoco
 import numpy as np
 
+from flowrl.envs.so101.kinematics import solve_pose, yaw_matrix
 from flowrl.envs.so101.scene import CUBE_HALF
 
 if TYPE_CHECKING:
     from flowrl.envs.so101.env import SO101Env
 
-GRASP_POINT = np.array([0.0135, 0.0, -0.095])  # between the open jaws, in the gripper's frame
 OPEN, CLOSED = 0.55, 0.0  # rad
 GRASP_HEIGHT, HOVER_HEIGHT, CARRY_HEIGHT, DROP_HEIGHT = 0.014, 0.055, 0.09, 0.045
 # Like a person, the expert comes in roughly and corrects on the way down. A policy cloned from it has to look.
 APPROACH_SPREAD = 0.008
 _RADIANS_PER_METRE, _PAD_HALF, _PUSH_JAW = 14, 0.0065, 0.35
-_ARM = slice(0, 5)
-_TILT_WEIGHT = 0.02  # metres per radian: near its limits the arm leans the gripper rather than miss the point
+_LOWEST_GRASP = 0.0105  # the fingertips then just clear the table
 
 
 @dataclass(frozen=True)
@@ -35,27 +34,36 @@ def pick(env: "SO101Env", name: str, carry: float, rng: np.random.Generator, aim
     yaw = float(np.arctan2(axes[3], axes[0]))
     yaw -= np.pi * round(yaw / np.pi)
     wider, taller = np.maximum(half[[0, 2]] - CUBE_HALF, 0)
-    jaw, grasp = OPEN + _RADIANS_PER_METRE * 2 * wider, GRASP_HEIGHT + taller
+    narrower, flatter = np.maximum(CUBE_HALF - half[[0, 2]], 0)
+    jaw = OPEN + _RADIANS_PER_METRE * 2 * wider
+    closed = CLOSED - _RADIANS_PER_METRE * narrower
+    grasp = max(GRASP_HEIGHT + taller - flatter, _LOWEST_GRASP)
     aim = middle[:2] + rng.normal(0, aim_error, 2) - wider * np.array([np.cos(yaw), np.sin(yaw)])  # only one jaw moves
     approach = aim + rng.normal(0, APPROACH_SPREAD, 2)
     return [
         Waypoint(np.append(approach, HOVER_HEIGHT + 2 * taller), yaw, jaw, 24),
         Waypoint(np.append(aim, 0.04 + 2 * taller), yaw, jaw, 10),
         Waypoint(np.append(aim, grasp), yaw, jaw, 10),
-        Waypoint(np.append(aim, grasp), yaw, CLOSED, 10),
-        Waypoint(np.append(aim, carry), yaw, CLOSED, 18),
+        Waypoint(np.append(aim, grasp), yaw, closed, 10),
+        Waypoint(np.append(aim, carry), yaw, closed, 18),
     ]
 
 
 def place(
-    goal: np.ndarray, carry: float, drop: float, let_go: bool, rng: np.random.Generator, aim_error: float
+    goal: np.ndarray,
+    carry: float,
+    drop: float,
+    let_go: bool,
+    rng: np.random.Generator,
+    aim_error: float,
+    closed: float = CLOSED,
 ) -> list[Waypoint]:
     aim = goal[:2] + rng.normal(0, aim_error, 2)
     yaw = float(np.arctan2(aim[1], aim[0]))
     return [
-        Waypoint(np.append(aim, carry), yaw, CLOSED, 24),
-        Waypoint(np.append(aim, drop), yaw, CLOSED, 12),
-        Waypoint(np.append(aim, drop), yaw, OPEN if let_go else CLOSED, 8),
+        Waypoint(np.append(aim, carry), yaw, closed, 24),
+        Waypoint(np.append(aim, drop), yaw, closed, 12),
+        Waypoint(np.append(aim, drop), yaw, OPEN if let_go else closed, 8),
     ]
 
 
@@ -96,33 +104,8 @@ def trajectory(env: "SO101Env", waypoints: list[Waypoint]) -> np.ndarray:
     scratch.qpos[:] = env.data.qpos
     start, legs = env.data.ctrl.copy(), []
     for waypoint in waypoints:
-        end = np.append(_solve_pose(env.model, scratch, waypoint), waypoint.jaw)
+        end = np.append(solve_pose(env.model, scratch, waypoint.position, yaw_matrix(waypoint.yaw)), waypoint.jaw)
         phase = np.arange(1, waypoint.steps + 1)[:, None] / waypoint.steps
         legs.append(start + (end - start) * (1 - np.cos(np.pi * phase)) / 2)
         start = end
     return np.concatenate(legs)
-
-
-def _solve_pose(model: mujoco.MjModel, data: mujoco.MjData, waypoint: Waypoint) -> np.ndarray:
-    """Damped least squares, from the pose in `data`, for a gripper that points down."""
-    gripper = data.body("gripper")
-    cos, sin = np.cos(waypoint.yaw), np.sin(waypoint.yaw)
-    wanted_axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-    low, high = model.jnt_range[_ARM].T
-    linear, angular = np.empty((2, 3, model.nv))
-    for _ in range(30):
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_comPos(model, data)
-        axes = gripper.xmat.reshape(3, 3)
-        point = gripper.xpos + axes @ GRASP_POINT
-        mujoco.mj_jac(model, data, linear, angular, point, gripper.id)
-        jacobian = np.vstack([linear, _TILT_WEIGHT * angular])[:, _ARM]
-        error = np.append(waypoint.position - point, _TILT_WEIGHT * np.cross(axes.T, wanted_axes).sum(0) / 2)
-        descent = jacobian.T @ error
-        angles = data.qpos[_ARM]
-        jacobian[:, ((angles >= high) & (descent > 0)) | ((angles <= low) & (descent < 0))] = 0
-        change = np.linalg.solve(jacobian.T @ jacobian + 1e-5 * np.eye(5), jacobian.T @ error)
-        angles[:] = np.clip(angles + change, low, high)
-        if np.abs(change).max() < 1e-4:
-            break
-    return data.qpos[_ARM].copy()

@@ -1,5 +1,6 @@
 """Per-episode variation of the scene's look, the physics and the servos."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 
 import mujoco
@@ -24,9 +25,9 @@ class Randomization:
     colors: float = 0.0
     mass: float = 0.0
     friction: float = 0.0
-    camera_position: float = 0.0  # metres on each axis, for the front camera
+    camera_position: float = 0.0  # metres on each axis, for each fixed camera
     wrist_camera_position: float = 0.0
-    camera_angle: float = 0.0  # degrees about each axis, for both
+    camera_angle: float = 0.0  # degrees about each axis, for every camera
     camera_fovy: float = 0.0  # degrees
     textures: float = 0.0  # the chance of a pattern on the table, and that of one on the backdrop
     distractors: float = 0  # at most this many
@@ -74,8 +75,18 @@ class Randomizer:
     servos: Servos
     scales: dict[str, float]  # of the loose objects that have changed size
 
-    def __init__(self, model: mujoco.MjModel, spread: Randomization, desk: Desk | None = None) -> None:
+    dressed: bool  # whether the table has a pattern
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        spread: Randomization,
+        desk: Desk | None = None,
+        cameras: Sequence[str] = ("front", "wrist"),
+    ) -> None:
         self._model, self._spread, self._desk = model, spread, desk or Desk()
+        self._cameras = cameras
+        self.dressed = False
         self._nominal = {name: getattr(model, name).copy() for name in self._FIELDS}
         self._loose = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
         self._tints: dict[str, tuple[np.ndarray, float]] = {}
@@ -83,7 +94,9 @@ class Randomizer:
     def apply(self, data: mujoco.MjData, rng: np.random.Generator) -> None:
         """Draw new values. This overwrites `data`, so reset it afterwards."""
         model, spread = self._model, self._spread
-        self.servos, self.scales = Servos(np.radians(self._desk.joint_offsets), self._desk.delay), {}
+        desk = self._desk
+        self.servos = Servos(np.radians(desk.joint_offsets), desk.delay, backlash=np.radians(desk.backlash))
+        self.scales, self.dressed = {}, False
         if not any(astuple(spread)):
             return
         for name, values in self._nominal.items():
@@ -117,8 +130,8 @@ class Randomizer:
 
     def _move_cameras(self, rng: np.random.Generator) -> None:
         spread = self._spread
-        for name, reach in (("front", spread.camera_position), ("wrist", spread.wrist_camera_position)):
-            camera = self._model.camera(name)
+        for camera in map(self._model.camera, self._cameras):
+            reach = spread.wrist_camera_position if camera.bodyid[0] else spread.camera_position
             camera.pos += reach * rng.uniform(-1, 1, 3)
             camera.fovy = np.clip(camera.fovy + spread.camera_fovy * rng.uniform(-1, 1), 1, 170)
             mujoco.mju_quatIntegrate(camera.quat, np.radians(spread.camera_angle) * rng.uniform(-1, 1, 3), 1)
@@ -128,13 +141,15 @@ class Randomizer:
             if rng.uniform() < self._spread.textures:
                 surface, shade = self._model.geom(name), rng.uniform(0.4, 1) * rng.uniform(0.6, 1, 3)
                 surface.matid, surface.rgba = self._model.material(f"pattern_{rng.integers(_PATTERNS)}").id, (*shade, 1)
+                self.dressed |= name == "cloth"
 
     def _distract(self, rng: np.random.Generator) -> None:
         if most := int(self._spread.distractors):
-            scatter(self._model, [f"distractor_{number}" for number in range(most)], int(rng.integers(most + 1)), rng)
+            names = [f"distractor_{number}" for number in range(most)]
+            scatter(self._model, names, int(rng.integers(most + 1)), rng, self._desk.workspace)
 
     def _draw_tints(self, rng: np.random.Generator) -> None:
-        for camera in ("front", "wrist"):
+        for camera in self._cameras:
             brightness, contrast, saturation = 1 + self._spread.image_color * rng.uniform(-1, 1, 3)
             balance = 1 + self._spread.image_color / 3 * rng.uniform(-1, 1, 3)
             matrix = (saturation * np.eye(3) + (1 - saturation) / 3) * balance * brightness * contrast

@@ -1,7 +1,6 @@
-"""Builds the MuJoCo scene: the arm, its cameras, and the objects of a task."""
+"""Builds the MuJoCo scene: the arm and the objects of a task."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,42 +14,9 @@ WALL = 0.002  # half the thickness of a container's side
 COLORS = {"red": (0.85, 0.1, 0.1, 1.0), "blue": (0.1, 0.25, 0.9, 1.0)}
 
 
-@dataclass(frozen=True)
-class CameraPose:
-    """Metres and degrees, in the table's frame for `front` and in the gripper's frame for `wrist`."""
-
-    position: Sequence[float]
-    target: Sequence[float]
-    fovy: float
-    up: Sequence[float] = (0.0, 0.0, 1.0)
-
-
-CAMERAS = {
-    "front": CameraPose(position=(0.45, -0.12, 0.26), target=(0.19, 0.035, 0.05), fovy=50),
-    "wrist": CameraPose(position=(0.005, 0.055, -0.035), target=(0.008, 0.0, -0.125), fovy=70),
-}
-
-
 def arm_spec() -> mujoco.MjSpec:
     """The arm on an empty table."""
     return mujoco.MjSpec.from_file(str(Path(__file__).with_name("arm.xml")))
-
-
-def aim_cameras(spec: mujoco.MjSpec, changes: Mapping[str, Mapping[str, Any]]) -> None:
-    """Place both cameras: at their defaults, but for the `CameraPose` fields named in `changes`."""
-    if unknown := set(changes) - set(CAMERAS):
-        raise ValueError(f"camera_poses names {sorted(unknown)}, but the cameras are {list(CAMERAS)}.")
-    for name, default in CAMERAS.items():
-        pose = replace(default, **changes.get(name, {}))
-        back = np.subtract(pose.position, pose.target)
-        right = np.cross(pose.up, back)
-        if not np.linalg.norm(right) > 1e-9:
-            raise ValueError(f"The {name} camera looks along its own `up` direction. Give it another `up` or `target`.")
-        axes = np.stack([right, np.cross(back, right), back], axis=1)
-        quat = np.empty(4)
-        mujoco.mju_mat2Quat(quat, (axes / np.linalg.norm(axes, axis=0)).ravel())
-        camera = spec.camera(name)
-        camera.pos, camera.quat, camera.fovy = pose.position, quat, pose.fovy
 
 
 def add_cube(spec: mujoco.MjSpec, color: str) -> None:
@@ -76,6 +42,17 @@ def add_container(body: Any, radius: float, height: float, rgba: Sequence[float]
             rgba=rgba,
             mass=(mass or 1) / 9,
         )
+
+
+def add_open_box(body: Any, size: Sequence[float], rgba: Sequence[float], mass: float | None = None) -> None:
+    """A rectangular container with this outer `size`. Its floor is as `add_container`'s."""
+    x, y, z = np.divide(size, 2)
+    floor = {"mass": mass / 5} if mass else {"contype": 0, "conaffinity": 0}
+    thickness = 0.001 if mass else 0.0005
+    body.add_geom(pos=(0, 0, thickness), size=(x - WALL, y - WALL, thickness), rgba=rgba, **floor)
+    for sign in (-1, 1):
+        body.add_geom(pos=(sign * (x - WALL), 0, z), size=(WALL, y, z), rgba=rgba, mass=(mass or 1) / 5)
+        body.add_geom(pos=(0, sign * (y - WALL), z), size=(x, WALL, z), rgba=rgba, mass=(mass or 1) / 5)
 
 
 def use_maker_meshes(spec: mujoco.MjSpec, path: str | Path) -> None:

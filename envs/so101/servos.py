@@ -1,4 +1,4 @@
-"""Between the policy and the joints: wrong zeros, noisy readings and late commands."""
+"""Between the policy and the joints: wrong zeros, noisy readings, backlash and late commands."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -16,8 +16,10 @@ class Servos:
     delay: int = 0  # steps
     noise: float = 0.0  # the std of a reading
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    backlash: float = 0.0  # how far a command has to reverse before the joint follows
 
     def hold(self, angles: np.ndarray) -> None:
+        self._target = angles.copy()
         self._on_the_way = deque([angles.copy()] * self.delay)
         self._error = self._draw_error()
 
@@ -25,7 +27,11 @@ class Servos:
         """The target that reaches the joints in this step."""
         self._error = self._draw_error()  # here, so that reading twice changes nothing
         self._on_the_way.append(command + self.offsets)
-        return self._on_the_way.popleft()
+        arrived = self._on_the_way.popleft()
+        if not self.backlash:
+            return arrived
+        self._target = np.minimum(np.maximum(self._target, arrived - self.backlash / 2), arrived + self.backlash / 2)
+        return self._target
 
     def read(self, angles: np.ndarray) -> np.ndarray:
         return angles - self._error

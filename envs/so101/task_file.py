@@ -16,8 +16,11 @@ from flowrl.base.errors import FlowRLError, require
 from flowrl.envs.so101 import scene
 
 _COLORS = scene.COLORS | {"green": (0.15, 0.6, 0.3, 1.0)}
-_SIZES = {"box": (1, 3), "cylinder": (2,), "sphere": (1,), "container": (2,), "mark": (1,)}  # how many numbers
-_SIZE_FORMS = "a box takes a side or [x, y, z]; a cylinder or container [diameter, height]; a sphere or mark a diameter"
+_SIZES = {"box": (1, 3), "cylinder": (2,), "sphere": (1,), "container": (2, 3), "mark": (1,)}  # how many numbers
+_SIZE_FORMS = (
+    "a box takes a side or [x, y, z]; a cylinder [diameter, height]; a container [diameter, height] or [x, y, z]; "
+    "a sphere or mark a diameter"
+)
 _PREDICATES = ("lifted", "held", "released", "inside", "on_top_of", "near")
 
 
@@ -80,7 +83,8 @@ class Thing(_Part):
     color: str | tuple[float, float, float] = "gray"
     mass: Annotated[float, Field(gt=0, le=10)] = 0.015  # kg
     fixed: bool = False  # to the table, during an episode
-    start: Start
+    lying: bool = False  # on its side: what was its height then runs along its y axis
+    start: Start | None = None  # `flowrl.match` finds it in recordings; an env needs it
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -93,8 +97,14 @@ class Thing(_Part):
             raise ValueError(f"{min(given)} does nothing for this kind of object; remove it")
         if not all(0 <= channel <= 1 for channel in self.rgba):
             raise ValueError("color is a name, '#rrggbb' in quotes, or three numbers from 0 to 1")
+        if self.lying and self.shape in ("container", "mark"):
+            raise ValueError(f"a {self.shape} cannot lie on its side; remove lying")
         self.fixed |= self.shape == "mark"
         return self
+
+    @property
+    def is_open_box(self) -> bool:
+        return self.shape == "container" and len(self.size) == 3
 
     @property
     def rgba(self) -> tuple[float, ...]:
@@ -148,7 +158,7 @@ class Functions(_Part):
 
 
 class TaskFile(_Part):
-    instruction: Texts  # each episode draws one; {object} and {color} stand for the object to move
+    instruction: Texts = []  # each episode draws one; {object} and {color} stand for the object to move
     steps: Annotated[int, Field(ge=1, le=100_000)] = 176  # the time limit, at 30 a second
     objects: Annotated[dict[str, Thing], Field(min_length=1, max_length=32)]
     apart: Apart = Apart()
@@ -178,6 +188,18 @@ class TaskFile(_Part):
 
 
 def read_task(file: str | Path) -> TaskFile:
+    task = read_partial_task(file)
+    missing = ["instruction"] * (not task.instruction)
+    missing += [f"objects.{name}.start" for name, thing in task.objects.items() if not thing.start]
+    require(
+        not missing,
+        f"Correct {file}: it lacks {', '.join(missing)}. Add them, or let flowrl.match find them in your recordings.",
+    )
+    return task
+
+
+def read_partial_task(file: str | Path) -> TaskFile:
+    """It may lack what recordings show: the instruction, and where the objects start."""
     path = Path(file).expanduser()
     require(path.is_file(), f"The task file {path} does not exist. Correct env.task.")
     try:

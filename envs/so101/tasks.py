@@ -11,7 +11,7 @@ import numpy as np
 
 from flowrl.base.errors import FlowRLError
 from flowrl.envs.so101 import expert, scene
-from flowrl.envs.so101.task_file import Condition, read_task
+from flowrl.envs.so101.task_file import Condition, TaskFile, read_task
 from flowrl.envs.so101.things import add_thing
 
 if TYPE_CHECKING:
@@ -24,11 +24,13 @@ _RESTING = 0.004  # between an object's underside and what it is on
 
 
 class FileTask:
-    def __init__(self, file: str | Path) -> None:
-        self._file = read_task(file)
+    def __init__(self, file: str | Path | TaskFile) -> None:
+        self._file = file if isinstance(file, TaskFile) else read_task(file)
         self._things, self._goal = self._file.objects, self._file.goal
         self.instruction, self.steps = self._file.instruction[0], self._file.steps
         self._loose = [name for name, thing in self._things.items() if not thing.fixed]
+        self._starts = {name: thing.start for name, thing in self._things.items() if thing.start}
+        self._open_boxes = {name for name, thing in self._things.items() if thing.is_open_box}
         for method in ("place_objects", "goal_met", "waypoints"):
             if name := getattr(self._file.python, method):
                 setattr(self, method, pkgutil.resolve_name(name))
@@ -44,11 +46,11 @@ class FileTask:
         for names in (self._loose, [name for name in self._things if name not in self._loose]):
             places = self._draw_places(env, names, places)
             for name in names:
-                low, high = self._things[name].start.yaw
+                low, high = self._starts[name].yaw
                 env.put(name, places[name], rng.uniform(low, high) if low < high else low)
 
     def _draw_places(self, env: "SO101Env", names: list[str], placed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        areas = np.array([(self._things[name].start.x, self._things[name].start.y) for name in names]).reshape(-1, 2, 2)
+        areas = np.array([(self._starts[name].x, self._starts[name].y) for name in names]).reshape(-1, 2, 2)
         for _ in range(_TRIES):
             places = placed | dict(zip(names, env.np_random.uniform(areas[..., 0], areas[..., 1]), strict=True))
             if all(self._clear(env, places, *pair) for pair in itertools.combinations(places, 2)):
@@ -79,7 +81,7 @@ class FileTask:
         return [(env.target, self._goal[0]), *((condition.object[0], condition) for condition in self._goal[1:])]
 
     def goal_met(self, env: "SO101Env") -> bool:
-        return all(_holds(env, name, condition) for name, condition in self._conditions(env))
+        return all(_holds(env, name, each, each.inside in self._open_boxes) for name, each in self._conditions(env))
 
     def goal(self, env: "SO101Env") -> np.ndarray:
         return _goal(env, env.target, self._goal[0])
@@ -113,7 +115,8 @@ class FileTask:
             plan += expert.pick(env, name, carry, rng, aim_error)
             if condition.place:
                 rim = obstacle + 0.02 if condition.inside else 0
-                plan += expert.place(goal, carry, max(rim, goal[2] + 0.006), not condition.held, rng, aim_error)
+                drop = max(rim, goal[2] + 0.006)
+                plan += expert.place(goal, carry, drop, not condition.held, rng, aim_error, closed=plan[-1].jaw)
                 if not condition.held and (len(self._goal) > 1 or not condition.inside):
                     plan.append(expert.retreat(plan[-1]))
         return plan
@@ -123,25 +126,35 @@ def _top(env: "SO101Env", name: str) -> float:
     return float(env.middle(name)[2] + env.extents[name].half[2])
 
 
-def _holds(env: "SO101Env", name: str, condition: Condition) -> bool:
+def _holds(env: "SO101Env", name: str, condition: Condition, in_open_box: bool) -> bool:
     middle = env.middle(name)
     underside = middle[2] - env.extents[name].half[2]
     if condition.lifted and underside < condition.lifted:
         return False
     if place := condition.place:
         offset, half = middle - env.middle(place), env.extents[place].half
-        distance, top = math.hypot(*offset[:2]), _top(env, place)
+        distance = math.hypot(*offset[:2])
+        if not condition.near and distance > math.hypot(*half[:2]):  # as in most steps, which this makes cheaper
+            return False
+        top = _top(env, place)
         sunk = min(middle[2], underside + scene.CUBE_HALF) < top  # a tall object may stick out
-        if condition.inside and not (distance < half[:2].min() - scene.WALL and sunk):
+        if in_open_box:
+            if not (sunk and (_along_its_sides(env, place, offset) < half[:2] - 2 * scene.WALL).all()):
+                return False
+        elif condition.inside and not (distance < half[:2].min() - scene.WALL and sunk):
             return False
         if condition.near and distance > condition.within:
             return False
         if condition.on_top_of:
-            above = (np.abs(offset @ env.data.body(place).xmat.reshape(3, 3))[:2] <= half[:2]).all()
+            above = (_along_its_sides(env, place, offset) <= half[:2]).all()
             if not above or abs(underside - top) > _RESTING:
                 return False
     pads = env.pads_touching(name) if condition.held or condition.released else None
     return not (condition.held and pads != 2) and not (condition.released and pads)
+
+
+def _along_its_sides(env: "SO101Env", name: str, offset: np.ndarray) -> np.ndarray:
+    return np.abs(offset @ env.data.body(name).xmat.reshape(3, 3))[:2]
 
 
 def _goal(env: "SO101Env", name: str, condition: Condition) -> np.ndarray:

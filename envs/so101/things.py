@@ -1,5 +1,6 @@
 """Puts a task's objects into the scene, and measures them."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -7,11 +8,13 @@ import mujoco
 import numpy as np
 
 from flowrl.base.errors import FlowRLError, require
-from flowrl.envs.so101.scene import add_container
+from flowrl.envs.so101.scene import add_container, add_open_box
 from flowrl.envs.so101.task_file import Thing
 
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 _LARGEST = 1.0  # metres
+_ON_ITS_SIDE = (1, 1, 0, 0)  # a quarter turn about x
+_ROLLING = {"condim": 6, "friction": (1, 0.005, 0.002)}  # without this friction, a round thing would never come to rest
 
 
 def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
@@ -23,19 +26,19 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
     if not thing.fixed:
         joint = body.add_freejoint(name=name)
         joint.damping, joint.frictionloss, joint.armature = np.zeros_like(joint.damping), 0, 0
-    half, kinds, common = (
-        np.divide(thing.size, 2),
-        mujoco.mjtGeom,
-        {"name": name, "rgba": thing.rgba, "mass": thing.mass},
-    )
+    half, kinds = np.divide(thing.size, 2), mujoco.mjtGeom
+    turn = _ON_ITS_SIDE if thing.lying else (1, 0, 0, 0)
+    common = {"name": name, "rgba": thing.rgba, "mass": thing.mass, "quat": turn}
     if thing.shape == "box":
         body.add_geom(size=np.broadcast_to(half, 3), **common)
-    elif thing.shape == "sphere":  # without rolling friction it would never come to rest
-        body.add_geom(type=kinds.mjGEOM_SPHERE, size=(*half, 0, 0), condim=6, friction=(1, 0.005, 0.002), **common)
+    elif thing.shape == "sphere":
+        body.add_geom(type=kinds.mjGEOM_SPHERE, size=(*half, 0, 0), **_ROLLING, **common)
     elif thing.shape == "cylinder":
-        body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(*half, 0), **common)
+        body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(*half, 0), **(_ROLLING if thing.lying else {}), **common)
     elif thing.shape == "mark":
         body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(*half, 0.0005, 0), contype=0, conaffinity=0, **common)
+    elif thing.is_open_box:
+        add_open_box(body, thing.size, thing.rgba, None if thing.fixed else thing.mass)
     elif thing.shape == "container":
         add_container(body, half[0], thing.size[1], thing.rgba, None if thing.fixed else thing.mass)
     elif thing.mesh:
@@ -50,7 +53,7 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
         for joint in first.joints:  # it gets ours instead
             theirs.delete(joint)
         first.pos = (0, 0, 0)
-        body.add_frame().attach_body(first, f"{name}/", "")
+        body.add_frame(quat=turn).attach_body(first, f"{name}/", "")
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,11 @@ class Extent:
     low: np.ndarray
     high: np.ndarray
 
-    @property
+    @functools.cached_property
     def half(self) -> np.ndarray:
         return (self.high - self.low) / 2
 
-    @property
+    @functools.cached_property
     def middle(self) -> np.ndarray:
         return (self.high + self.low) / 2
 

@@ -15,9 +15,9 @@ from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.algorithms.teaching.frames import Frames
 from flowrl.base.errors import require, require_within
 from flowrl.checkpoints.cameras import is_placeholder
-from flowrl.rollout.recordings import open_dataset, read_episodes
+from flowrl.data.demonstrations import Demonstration
+from flowrl.data.recordings import open_dataset, read_episodes
 from flowrl.rollout.store import Store
-from flowrl.simulation.demonstrations import Demonstration
 from flowrl.simulation.simulator import images_in
 
 log = logging.getLogger(__name__)

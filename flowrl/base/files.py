@@ -6,6 +6,8 @@ import hashlib
 import itertools
 import json
 import os
+import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -25,6 +27,15 @@ def write_atomically(file: Path, content: str | dict[str, Any]) -> None:
         partial.write_text(text, encoding="utf-8")
         sync(partial)
         partial.replace(file)
+
+
+def literal_for_hydra(value: Any) -> Any:
+    """Settings whose text Hydra will take as it stands, even where that has a ``${``."""
+    if isinstance(value, dict):
+        return {key: literal_for_hydra(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(literal_for_hydra, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 @contextlib.contextmanager
@@ -62,6 +73,17 @@ def fresh_folder(path: str | None, parent: str, name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     require(not any(folder.iterdir()), f"{folder} is not empty. Choose another dir.")
     return folder
+
+
+@contextlib.contextmanager
+def emptied_on_failure(folder: Path) -> Iterator[None]:
+    """For a `fresh_folder`, so that a command that failed or was stopped can be repeated as it was."""
+    try:
+        yield
+    except BaseException:
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ _TEXT_KEYS = {
     *("policy.path", "policy.revision", "policy.stats", "run.dir", "reward.path", "env.instruction", "env.meshes"),
     *("path", "dir", "baseline", "a", "b", "backbone", "vlm", "dataset", "labels", "cache"),
     *("instruction", "repo_id", "shared", "expert", "env.task", "env.desk.table", "env.desk.backdrop", "demos.dataset"),
+    *("task", "env.replays", "algo.demonstrations"),
 }
 _NO_BASE = re.compile(r"In '(env|noise|algo|reward)/.*object_type=(Env|Noise|Algo|Reward)Config\b", re.DOTALL)
 

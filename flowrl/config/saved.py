@@ -1,12 +1,12 @@
 """A command that goes on from a run starts from that run's settings, and only what the user names changes."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from flowrl.base.files import literal_for_hydra
 from flowrl.checkpoints.locate import locate
 from flowrl.config.schema import as_yaml, read_run
 from flowrl.training.run_folder import find_run
@@ -24,17 +24,9 @@ def saved_settings(command: str, config: DictConfig) -> dict[str, Any]:
         run = find_run(locate(path)) if path and Path(path).expanduser().exists() else None
     if run is None or not (run / "config.yaml").is_file():
         return {}
-    saved = _literal(yaml.safe_load(as_yaml(read_run(run))))
+    saved = literal_for_hydra(yaml.safe_load(as_yaml(read_run(run))))
     if resumes:
         return saved
     groups = {group: choice for group, choice in saved["groups"].items() if group in _OF_THE_PLAYED}
     policy = {"allow_small_images": saved["policy"]["allow_small_images"]}
     return {"groups": groups, "policy": policy} | {group: saved[group] for group in _OF_THE_PLAYED}
-
-
-def _literal(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _literal(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_literal, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

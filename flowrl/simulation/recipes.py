@@ -29,11 +29,11 @@ class EnvRecipe:
 
 def so101_recipe(config: SO101Config) -> EnvRecipe:
     config, default = with_absolute_paths(config), SO101Config()
-    names = ("cameras", "units", "camera_poses", "randomize", "meshes", "instruction", "desk")
+    names = ("cameras", "units", "camera_poses", "randomize", "meshes", "instruction", "desk", "limits")
     changes = {name: getattr(config, name) for name in names if getattr(config, name) != getattr(default, name)}
     height, width = config.height_and_width
     size = {} if height == width == 64 else {"observation_height": height, "observation_width": width}
-    make_env = functools.partial(_make, image_size=[height, width], **changes)
+    make_env = functools.partial(_make, image_size=[height, width], replays=config.replays, **changes)
     if not is_task_file(config.task):
         make_env = functools.partial(make_env, f"flowrl/{TASKS[config.task]}")
         return EnvRecipe(make_env, {"type": config.task} | _PLUGIN | size | changes)
@@ -50,8 +50,10 @@ def with_absolute_paths(config: SO101Config) -> SO101Config:
         return path and str(Path(path).expanduser().resolve())
 
     desk = {key: absolute(value) if key in ("table", "backdrop") else value for key, value in config.desk.items()}
+    if isinstance(desk.get("backgrounds"), dict):
+        desk["backgrounds"] = {camera: absolute(photo) for camera, photo in desk["backgrounds"].items()}
     task = absolute(config.task) if is_task_file(config.task) else config.task
-    return replace(config, task=task, meshes=absolute(config.meshes), desk=desk)
+    return replace(config, task=task, meshes=absolute(config.meshes), desk=desk, replays=absolute(config.replays))
 
 
 def gym_recipe(config: GymConfig) -> EnvRecipe:

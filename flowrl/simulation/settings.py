@@ -38,7 +38,9 @@ class SO101Config(EnvConfig):
     )
     meshes: str | None = None
     instruction: str | None = None
-    desk: dict[str, Any] = field(default_factory=dict)  # photographs, shadows, clutter, joint offsets and delay
+    desk: dict[str, Any] = field(default_factory=dict)  # photographs, the first pose, servos, zeros and delay
+    limits: dict[str, float] = field(default_factory=dict)  # on joint_speed and table_force
+    replays: str | None = None  # recordings that replay in this env, as flowrl.match writes them
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,7 +15,7 @@ from flowrl.base.files import fresh_folder
 from flowrl.checkpoints.checkpoint import Checkpoint
 from flowrl.checkpoints.locate import locate
 from flowrl.config import cli
-from flowrl.simulation.demonstrations import Demonstration
+from flowrl.data.demonstrations import Demonstration
 from flowrl.simulation.settings import EnvConfig, ForeignConfig, SO101Config
 from flowrl.starter.cloning import Course, Frames, clone_expert, clone_whole_network
 from flowrl.starter.model import small_smolvla, write_backbone

@@ -17,7 +17,7 @@ from flowrl.adapters.prefix import Prefix
 from flowrl.adapters.smolvla.fused import FusedVelocity, encode
 from flowrl.algorithms.optimisers.muon import Muon, is_hidden_matrix
 from flowrl.base.devices import has_fast_bf16
-from flowrl.simulation.demonstrations import Demonstration
+from flowrl.data.demonstrations import Demonstration
 from flowrl.simulation.simulator import as_vector, images_in
 from flowrl.starter.workshop import Workshop
 

@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from flowrl.base.errors import require
 from flowrl.config import build
-from flowrl.rollout.recordings import open_dataset, read_episodes
-from flowrl.simulation.demonstrations import Demonstration, demonstrations
+from flowrl.data.demonstrations import Demonstration, demonstrations
+from flowrl.data.recordings import open_dataset, read_episodes
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.settings import EnvConfig
 

@@ -10,8 +10,8 @@ import yaml
 from PIL import Image
 
 from flowrl.base.errors import FlowRLError
+from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.so101.randomize import Randomization
-from flowrl.simulation.demonstrations import demonstrate
 
 SENSIBLE = yaml.safe_load(files("flowrl.conf").joinpath("randomize/sensible.yaml").read_text())
 

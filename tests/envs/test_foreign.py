@@ -7,11 +7,11 @@ import pytest
 from flowrl.api import settings
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
+from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.keys import joined, named_parts
 from flowrl.envs.mapped import MappedEnv
 from flowrl.envs.suite import LeRobotSuite
 from flowrl.simulation.contract import Reset
-from flowrl.simulation.demonstrations import demonstrate
 from flowrl.simulation.pool import EnvPool
 from flowrl.simulation.probe import open_env
 from support.toy import Toy

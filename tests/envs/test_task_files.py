@@ -7,8 +7,8 @@ import trimesh
 import yaml
 
 from flowrl.base.errors import FlowRLError
+from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.so101.task_file import read_task
-from flowrl.simulation.demonstrations import demonstrate
 from support.commands import run_command
 
 HERE, THERE = {"x": [0.19, 0.23], "y": [-0.06, -0.02]}, {"x": 0.19, "y": 0.09}

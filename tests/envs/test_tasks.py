@@ -5,9 +5,9 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.so101.scene import arm_spec
 from flowrl.envs.so101.units import UNITS, JointUnits
-from flowrl.simulation.demonstrations import demonstrate
 
 TASKS = ["SO101Pick", "SO101PickColor", "SO101Place", "SO101Stack", "SO101Push"]
 LIMITS = arm_spec().compile().jnt_range

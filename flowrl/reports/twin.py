@@ -1,0 +1,70 @@
+"""How well a twin fits its recordings, and what they left open."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from flowrl.base.errors import first_few
+from flowrl.base.results import Result
+
+_LARGEST_EDGE_ERROR, _SMALLEST_OVERLAP = 2.0, 0.5
+_LARGE_SERVO_ERROR = 3.0  # degrees
+
+
+@dataclass(frozen=True)
+class CameraFit:
+    edge_error: float  # the median distance from the twin's outlines to the frames' edges, in pixels
+    overlap: float  # of the arm and the objects, between the twin and the frames: intersection over union
+
+    @property
+    def is_good(self) -> bool:
+        return self.edge_error <= _LARGEST_EDGE_ERROR and self.overlap >= _SMALLEST_OVERLAP
+
+
+@dataclass(frozen=True)
+class TwinReport(Result):
+    folder: str
+    recordings: int
+    replayed: int
+    not_replayed: dict[str, list[int]]  # episodes, by cause
+    replay_episodes: int  # that were simulated, with the retries
+    cameras: dict[str, CameraFit | None]  # None for one that was not found
+    servo_error: dict[str, float]  # rms degrees, by joint
+    desk: dict[str, Any]
+    undetermined: list[str]
+    seconds: float
+
+    def __str__(self) -> str:
+        desk, worst = self.desk, max(self.servo_error, key=self.servo_error.__getitem__)
+        lines = [f"Camera {name}: {_describe(fit)}" for name, fit in self.cameras.items()]
+        lines += [
+            f"Servos: a delay of {desk['delay']} steps; the largest error is {self.servo_error[worst]:.2f} degrees rms, "
+            f"in {worst}.",
+            f"Joint zeros: {', '.join(f'{angle:+.1f}' for angle in desk['joint_offsets'])} degrees. The table is "
+            f"{1000 * desk['table_height']:+.0f} mm above the arm's base.",
+            f"{self.replayed} of {self.recordings} recordings replay to success in the twin.",
+        ]
+        lines += [
+            f"  In {len(episodes)}, {cause}: episodes {first_few(list(map(str, episodes)), 10)}."
+            for cause, episodes in self.not_replayed.items()
+        ]
+        if self.servo_error[worst] > _LARGE_SERVO_ERROR:
+            lines.append("Warning: the servos fit badly. Check env.units, and that the actions are joint positions.")
+        if self.replayed < self.recordings / 2:
+            lines.append("Warning: few recordings replay. Check the objects' sizes and the goal in the task file.")
+        lines += ["Not determined:", *(f"  {note}" for note in self.undetermined)]
+        train = ["python", "-m", "flowrl.train", f"--config-dir={self.folder}", "env=twin", "preset=twin"]
+        lines.append(f"Look at cameras.png and servos.png in {self.folder}.")
+        if self.replayed:
+            lines.append(f"Then train in the twin:\n{shlex.join(train)} policy.path=YOUR_CHECKPOINT")
+        else:
+            lines.append(
+                "Without a replay, the coach needs algo.demonstrations, or a policy that succeeds in the twin."
+            )
+        return "\n".join(lines)
+
+
+def _describe(fit: CameraFit | None) -> str:
+    if fit is None:
+        return "not found."
+    return f"outlines are {fit.edge_error:.1f} pixels from the frames' edges, and overlap them by {fit.overlap:.0%}."
