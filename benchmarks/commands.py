@@ -1,6 +1,8 @@
 """Runs flowrl's and lerobot's commands for a benchmark, in a folder from which a stopped one goes on."""
 
 import json
+import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flowrl.evaluation.rates import rate
+from flowrl.base.rates import rate
 
 TEST_SEED = 500_000
 
@@ -71,6 +73,15 @@ def cost(run: Path) -> dict[str, Any]:
     summary = json.loads((run / "summary.json").read_text())
     names = ("train_episodes", "physics_episodes", "physics_seconds", "evaluation_episodes", "wall_seconds")
     return {name: summary[name] for name in names}
+
+
+def provenance() -> dict[str, Any]:
+    described = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=Path(__file__).parent, capture_output=True
+    )
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {"commit": described.stdout.decode().strip(), "processor": named[1] if named else platform.processor()}
 
 
 def report(result: dict[str, Any], file: Path | None) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from commands import TEST_SEED, Bench, cost, figures, percent, report
 from flowrl import api
+from flowrl.base.rates import paired_test
 from flowrl.config import build
-from flowrl.evaluation.rates import paired_test
 from flowrl.evaluation.scoring import evaluate
 from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import FlowActor

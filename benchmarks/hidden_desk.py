@@ -29,7 +29,7 @@ _THING_COLORS = [(0.8, 0.12, 0.1), (0.1, 0.2, 0.75), (0.12, 0.55, 0.25), (0.85, 
 
 
 def draw_desk(seed: int, folder: Path) -> dict[str, Any]:
-    """Writes the true world to `folder`, as `env=desk`, and returns its settings. `owner.yaml` is all the owner knows."""
+    """Writes the true world to `folder`, as `env=desk`, and returns its settings. The owner knows `owner.yaml`."""
     rng = np.random.default_rng([2026, seed])
     (folder / "env").mkdir(parents=True, exist_ok=True)
     _copy_meshes(folder / "arm")
@@ -128,7 +128,7 @@ def _surface(rng: np.random.Generator) -> Image.Image:
 
 
 class Person:
-    """Teleoperates by eye: in overlapping strokes, with pauses and an unsteady hand, and making up for the arm's sag."""
+    """Teleoperates by eye: in overlapping strokes, with pauses and an unsteady hand, and allowing for the arm's sag."""
 
     def __init__(self, env: SO101Env, world: dict[str, Any], rng: np.random.Generator) -> None:
         self._env, self._rng = env, rng

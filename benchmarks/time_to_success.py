@@ -19,8 +19,8 @@ from commands import Bench, report
 from flowrl import api
 from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
+from flowrl.base.rates import Rate, rate
 from flowrl.config import build
-from flowrl.evaluation.rates import Rate, rate
 from flowrl.evaluation.scoring import evaluate
 from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import FlowActor

@@ -7,5 +7,6 @@ defaults:
   - reward: env
   - _self_
   - saved: null  # the settings of a run that the command goes on from
+  - desk: null
   - randomize: null
   - preset: null

@@ -3,4 +3,5 @@ defaults:
   - quiet
   - env: so101_pick
   - _self_
+  - desk: null
   - randomize: null

@@ -5,4 +5,5 @@ defaults:
   - reward: null
   - _self_
   - saved: null  # the settings of a run that the command goes on from
+  - desk: null
   - randomize: null

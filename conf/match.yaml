@@ -3,3 +3,4 @@ defaults:
   - quiet
   - env: so101_pick
   - _self_
+  - desk: null

@@ -6,4 +6,5 @@ defaults:
   - _self_
   - saved: null  # the settings of a run that the command goes on from
   - randomize@ranges: sensible
+  - desk: null
   - randomize: null

@@ -3,5 +3,6 @@ defaults:
   - quiet
   - _self_
   - env: null
+  - desk: null
   - randomize: null
   - recipe: null

@@ -62,6 +62,7 @@ def check(config: CheckConfig) -> CheckReport:
         render_seconds=pool.spec.render_seconds,
         step_seconds=pool.spec.step_seconds,
         privileged_size=pool.spec.privileged_size,
+        needs_successes=algorithm.needs_successes,
         noise_free=clean.summary(),
         zero_noise=from_zero.summary(),
         noisy=Evaluation(rollout.episodes + rollout.faulty, pool.spec.fps).summary(),

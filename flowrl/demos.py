@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from lerobot.utils.constants import ACTION, OBS_STATE, SUCCESS
+from lerobot.utils.constants import ACTION, OBS_ENV_STATE, OBS_STATE, SUCCESS
 from omegaconf import MISSING
 from tqdm import tqdm
 
@@ -44,6 +44,7 @@ class DemosConfig:
     videos: bool = False  # store the cameras as video, which is smaller but lossy
     expert: str | None = None  # module:name of your own; unset: the simulator's
     policy: PolicyConfig = field(default_factory=PolicyConfig)  # with a path, this checkpoint is the expert
+    simulator_state: bool = False  # also record that, so that the dataset can serve as algo.demonstrations
 
     def __post_init__(self) -> None:
         require_within("", self, episodes=(1, 100_000), seed=(0, 1_000_000), aim_error=(0, 0.1))
@@ -64,6 +65,10 @@ def record(config: DemosConfig) -> Path:
     with closing(simulator):
         require(spec.knows_success, "The env reports no success, so good episodes cannot be told. Set env.success.")
         require(spec.instruction, "The env has no instruction. Set env.instruction.")
+        require(
+            spec.privileged_size or not config.simulator_state,
+            "The env offers no simulator state. Name its parts in env.privileged, or remove simulator_state.",
+        )
         expert: Expert | None = named_expert(config.expert) if config.expert else None
         if config.policy.path:
             adapter = build.adapter(config.policy, spec)
@@ -73,7 +78,9 @@ def record(config: DemosConfig) -> Path:
         first = next(shown)  # so that an expert that fails leaves no folder behind
         joints = simulator.attribute("joint_names")
         features = _features(spec, joints, "video" if config.videos else "image")
-        robot = "so101_follower" if joints else None
+        if config.simulator_state:
+            features[OBS_ENV_STATE] = {"dtype": "float32", "shape": (spec.privileged_size,), "names": None}
+        robot = "so_follower" if joints else None
         dataset = LeRobotDataset.create(repo_id, round(spec.fps), features, root, robot, config.videos)
         try:
             all_shown = tqdm(itertools.chain([first], shown), "Recording", config.episodes, unit="episode")
@@ -108,6 +115,8 @@ def _add(dataset: LeRobotDataset, shown: Demonstration) -> bool:
     for step, observation in shown.observations.items():
         succeeds = np.array([shown.success and step == len(shown.actions) - 1])
         rest = {ACTION: shown.actions[step], SUCCESS: succeeds, "task": shown.instruction}
+        if OBS_ENV_STATE in dataset.features:
+            rest[OBS_ENV_STATE] = shown.simulator_states[step]
         dataset.add_frame(_columns(observation) | rest)
     dataset.save_episode()
     return shown.success

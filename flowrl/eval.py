@@ -9,10 +9,10 @@ from flowrl.adapters.loading import PolicyConfig
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import distributed
 from flowrl.base.files import fresh_folder, write_atomically
+from flowrl.base.rates import Change, paired_test
 from flowrl.base.results import Result
 from flowrl.config import build, cli
 from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor
-from flowrl.evaluation.rates import Change, paired_test
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
 from flowrl.reports.video import film_grid
 from flowrl.rewards.settings import RewardConfig

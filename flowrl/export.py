@@ -10,6 +10,7 @@ from flowrl.adapters.loading import PolicyConfig
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import fresh_folder, staged, write_atomically
+from flowrl.base.rates import paired_test
 from flowrl.checkpoints import hub
 from flowrl.checkpoints.checkpoint import load_model, read_config
 from flowrl.checkpoints.exact import make_exact
@@ -17,7 +18,6 @@ from flowrl.checkpoints.locate import locate
 from flowrl.config import build, cli
 from flowrl.config.schema import read_run
 from flowrl.evaluation.parity import action_error, survival
-from flowrl.evaluation.rates import paired_test
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.policy.flow import FlowRL
 from flowrl.reports import summary

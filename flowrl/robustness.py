@@ -9,9 +9,9 @@ from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.errors import require, require_choice, require_within
 from flowrl.base.files import fresh_folder, write_atomically
+from flowrl.base.rates import rate
 from flowrl.config import build, cli
 from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor
-from flowrl.evaluation.rates import rate
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.reports.robustness import Robustness
 from flowrl.rewards.settings import RewardConfig

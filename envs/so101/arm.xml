@@ -27,7 +27,6 @@
   <worldbody>
     <light name="lamp" directional="true" dir="-0.3 0.3 -1" diffuse="0.45 0.45 0.45" specular="0 0 0" castshadow="false"/>
     <geom name="table" type="plane" size="2 2 4" rgba="0.72 0.76 0.78 1"/>
-    <camera name="front"/>
 
     <body name="base" childclass="printed">
       <geom class="trim" pos="0.021 0 0.008" size="0.0435 0.0555 0.008"/>
@@ -74,7 +73,6 @@
                 <geom pos="-0.02 0 -0.06" size="0.0075 0.009 0.022" euler="0 -0.2 0"/>
                 <geom name="fixed_pad" pos="-0.0124 0 -0.0924" size="0.0045 0.0065 0.012"/>
                 <site name="gripperframe" pos="-0.0079 -0.000218 -0.098127" quat="1 0 1 0" group="3"/>
-                <camera name="wrist"/>
 
                 <body name="jaw" pos="0.0202 0.0188 -0.0234" quat="1 1 0 0">
                   <joint name="gripper" range="-0.174533 1.745329"/>

@@ -1,6 +1,5 @@
 """What is the same in every episode of a user's set-up, but differs from the bare default."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from flowrl.base.errors import FlowRLError, require, require_within
+from flowrl.envs.so101.clutter import WORKSPACE
 from flowrl.envs.so101.units import JOINTS
 
 SURFACES = ("cloth", "backdrop")
 PHOTO_SIDE = 512
-_TABLE_HALF, _WORKSPACE = 0.5, np.array([0.2, 0.0])
+_TABLE_HALF, _MIDDLE = 0.5, np.array([0.2, 0.0])
 _WALL_BEHIND, _WALL_HALF = 0.45, (0.8, 0.45)  # from the workspace; its width and height
 SERVO_SHADE = 0.3  # the printed parts are brighter
 _PAST_THE_REST = np.radians(6)  # real arms rest a little beyond the maker's joint ranges
@@ -38,7 +38,7 @@ class Desk:
     backlash: float = 0.0  # degrees
     arm_color: list[float] | None = None  # of the printed parts: red, green and blue from 0 to 1
     backgrounds: dict[str, str] = field(default_factory=dict)  # a photograph of the empty desk, by fixed camera
-    workspace: list[list[float]] = field(default_factory=lambda: [[-0.05, -0.13], [0.32, 0.22]])  # free of clutter
+    workspace: list[list[float]] = field(default_factory=WORKSPACE.copy)  # free of clutter
 
     def __post_init__(self) -> None:
         require_within("env.desk", self, table_height=(-0.2, 0.2), backlash=(0, 10))
@@ -86,16 +86,16 @@ def set_servo_response(model: mujoco.MjModel, stiffness: Any, damping: Any) -> N
     model.dof_damping[: len(JOINTS)] = damping
 
 
-def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, viewpoint: Sequence[float]) -> None:
+def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "front") -> None:
     """Add the photographs and shadows. With `all_surfaces`, those without a photograph are there but unseen.
 
-    The backdrop faces the `viewpoint`.
+    The backdrop faces this `camera`.
     """
-    away = _WORKSPACE - viewpoint[:2]
+    away = _MIDDLE - spec.camera(camera).pos[:2]
     away = away / np.linalg.norm(away) if np.linalg.norm(away) > 0.01 else np.array([-1.0, 0])
-    wall = (*(_WORKSPACE + _WALL_BEHIND * away), _WALL_HALF[1])
+    wall = (*(_MIDDLE + _WALL_BEHIND * away), _WALL_HALF[1])
     poses = {
-        "cloth": {"pos": (*_WORKSPACE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
+        "cloth": {"pos": (*_MIDDLE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
         "backdrop": {"pos": wall, "xyaxes": (away[1], -away[0], 0, 0, 0, 1), "size": (*_WALL_HALF, 1)},
     }
     for name, photo in zip(SURFACES, (desk.table, desk.backdrop), strict=True):
@@ -115,7 +115,7 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, viewpoint: Sequ
 
 def table_points(spots: np.ndarray) -> np.ndarray:
     """The (x, y) at spots of the table's photograph, which are given as shares of its width and its height."""
-    return _WORKSPACE + _TABLE_HALF * (2 * spots[..., ::-1] - 1)
+    return _MIDDLE + _TABLE_HALF * (2 * spots[..., ::-1] - 1)
 
 
 def add_picture(spec: mujoco.MjSpec, name: str, pixels: np.ndarray) -> str:

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from flowrl.envs import is_task_file
 from flowrl.envs.rendering import Renderer, shared_renderer
 from flowrl.envs.so101 import scene
-from flowrl.envs.so101.cameras import CAMERAS, add_cameras, resolve_poses
+from flowrl.envs.so101.cameras import CAMERAS, aim_cameras, resolve_poses
 from flowrl.envs.so101.clutter import add_clutter, scatter
 from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, read_photo, set_servo_response
 from flowrl.envs.so101.expert import trajectory
@@ -97,7 +97,7 @@ class SO101Env(gymnasium.Env):
         self._renderer: Renderer | None = None
 
         self._desk, spread = Desk(**desk or {}), Randomization(**randomize or {})
-        self._replays = replays
+        self.replays = replays
         fixed = [name for name in cameras if poses[name].mount == "table"]
         if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
             raise ValueError(f"desk.backgrounds names {sorted(stray)}. Only a camera on the table can have one.")
@@ -106,11 +106,11 @@ class SO101Env(gymnasium.Env):
         if meshes is not None:
             scene.use_maker_meshes(spec, meshes)
         adapt_arm(spec, self._desk)
-        add_cameras(spec, poses)
+        aim_cameras(spec, camera_poses or {})
         before = len(spec.worldbody.bodies)
         self._task.add_objects(spec)
         names = [body.name for body in spec.worldbody.bodies[before:] if body.name]
-        furnish(spec, self._desk, bool(spread.textures), poses[next(iter(fixed), "front")].position)
+        furnish(spec, self._desk, bool(spread.textures), next(iter(fixed), "front"))
         clutter = add_clutter(spec, "clutter", self._desk.clutter)
         prepare(spec, spread)
         spec.option.timestep = 1 / (FPS * SUBSTEPS)
@@ -269,8 +269,8 @@ class SO101Env(gymnasium.Env):
 
     def expert_actions(self, rng: np.random.Generator, aim_error: float = 0.0) -> np.ndarray:
         """The expert's (steps, 6) actions from a fresh start, aiming with a std of `aim_error` metres."""
-        if self._replays:
-            angles = retarget(self, read_replays(self._replays), np.radians(self._desk.joint_offsets), rng, aim_error)
+        if self.replays:
+            angles = retarget(self, read_replays(self.replays), np.radians(self._desk.joint_offsets), rng, aim_error)
         else:
             angles = trajectory(self, self._task.waypoints(self, rng, aim_error))
         return self.units.from_radians(angles - self._servos.offsets)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.data.sources import Source
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import NoiseConfig
 from flowrl.rewards.returns import Reward
@@ -31,6 +32,7 @@ class Setup:
     memory: MemoryConfig
     folder: Path  # the run's
     seed: int = 0
+    replays: Source | None = None  # a twin's
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,13 @@ class Algorithm[R: Rollout](ABC):
     optimiser: Optimiser
     group_size: int = 1  # episodes that share a start
     noise_scale: float = 1.0  # as `prepare` found it; the trainer saves it
+    needs_successes = True  # of the starting policy
 
     def prepare(self, stop: Stop) -> None:  # noqa: B027
         """Called once, before the first iteration."""
+
+    def warm_start(self, stop: Stop) -> None:  # noqa: B027
+        """Called after `prepare`, for learning that comes before the first iteration. `flowrl.check` skips it."""
 
     @abstractmethod
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> R:

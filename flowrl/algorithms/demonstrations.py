@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from flowrl.adapters.prefix import Encoded
 from flowrl.algorithms.base import Setup
+from flowrl.algorithms.distillation.frames import Frames
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
-from flowrl.algorithms.teaching.frames import Frames
 from flowrl.base.errors import require, require_within
 from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.data.demonstrations import Demonstration
-from flowrl.data.recordings import open_dataset, read_episodes
+from flowrl.data.recordings import camera_keys, open_dataset, read_episodes, read_logs
 from flowrl.rollout.store import Store
 from flowrl.simulation.simulator import images_in
 
@@ -32,6 +32,7 @@ class DemonstrationsConfig:
     held_out: float = 0.1  # the share of episodes, from the end, that only measure forgetting
     stride: int = 1  # steps between the frames that are used
     cameras: dict[str, str] = field(default_factory=dict)  # the dataset's name for each of the env's, where it differs
+    failures: bool = False  # also imitate the episodes that the dataset marks as failed
 
     def __post_init__(self) -> None:
         require_within("demos", self, weight=(0, 1000), batch=(1, 65_536), held_out=(0, 0.9), stride=(1, 10_000))
@@ -53,7 +54,7 @@ class DemonstrationLoss:
         self._chunks: list[Tensor] = []
 
         dataset = open_dataset(str(config.dataset), "demos.dataset")
-        self._sources = self._match_cameras(config, dataset.meta.camera_keys)
+        self._sources = self._match_cameras(config, camera_keys(dataset))
         sizes = [dataset.features[key]["shape"][0] for key in (OBS_STATE, ACTION)]
         ours = [len(setup.player.spec.first_state), adapter.action_size]
         require(sizes == ours, f"demos.dataset has a state and an action of {sizes} numbers, and the policy of {ours}.")
@@ -61,10 +62,14 @@ class DemonstrationLoss:
             log.warning(
                 "Warning: demos.dataset has %g fps, and the env runs at %g.", dataset.fps, setup.player.spec.fps
             )
-        count = dataset.num_episodes
+        used = [number for number, each in enumerate(read_logs(dataset)) if each.success or config.failures]
+        require(used, "No episode of demos.dataset succeeds, by its next.success. Set demos.failures=true to use them.")
+        count = len(used)
+        if failed := dataset.num_episodes - count:
+            log.warning("Leaving out %d failed episodes of demos.dataset. demos.failures=true keeps them.", failed)
         trained = count - min(count - 1, int(np.ceil(config.held_out * count)))
         side = max(getattr(adapter.config, "resize_imgs_with_padding", None) or [0])
-        for numbers in (range(trained), range(trained, count)):
+        for numbers in (used[:trained], used[trained:]):
             self._trained_rows = len(self._store)
             mine = numbers[self._world.rank :: self._world.size]
             for episode in tqdm(read_episodes(dataset, mine, config.stride, side), "Encoding demos", len(mine)):

@@ -1,17 +1,18 @@
 """Imitation of the policy's own successes, for envs that offer no simulator state.
 
-The policy explores, and every look is kept. It is then taught the chunks that it played in its successful episodes.
+The policy explores, and every observation is kept. It is then fitted to the chunks of its successful episodes.
 This is reward-weighted regression: https://doi.org/10.1145/1273496.1273590
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from flowrl.algorithms.base import Iteration, Setup
+from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
-from flowrl.algorithms.teaching.label_loss import Labels
-from flowrl.algorithms.teaching.replay import Witness
-from flowrl.algorithms.teaching.teacher import Teacher, TeachingConfig
+from flowrl.algorithms.distillation.buffer import RecordingActor
+from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
+from flowrl.algorithms.distillation.label_loss import Labels
 from flowrl.base.errors import require_within
 from flowrl.rollout.actors import Explorer
 from flowrl.rollout.player import Stop
@@ -19,8 +20,8 @@ from flowrl.rollout.records import Rollout, Start
 
 
 @dataclass
-class ImitateConfig(TeachingConfig):
-    failure_weight: float = 0.0  # how often a failure's looks are drawn, against a success's
+class ImitateConfig(DistillationConfig):
+    failure_weight: float = 0.0  # how often a failure's decisions are drawn, against a success's
     recency: float = 0.9  # the same for each iteration, against the next
 
     def __post_init__(self) -> None:
@@ -28,25 +29,40 @@ class ImitateConfig(TeachingConfig):
         require_within("algo", self, failure_weight=(0, 1), recency=(0.01, 1))
 
 
-class Imitation(Teacher):
+class Imitation(Algorithm[Rollout]):
     def __init__(self, config: ImitateConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
-        self._config = config
+        self._config, self._setup = config, setup
+        self._distiller = Distiller(config, setup)
+        self.optimiser = self._distiller.optimiser
 
     def prepare(self, stop: Stop) -> None:
-        self.noise_scale = calibrated_scale(self._setup, self.sampler, stop)
+        self.noise_scale = calibrated_scale(self._setup, self._distiller.sampler, stop)
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> Rollout:
         self._setup.policy.noise.scale.fill_(self.noise_scale * self._setup.noise.final_scale**iteration.share_done)
-        self.replay.experience.begin(iteration.number)
-        witness = Witness(Explorer(self.sampler), self.replay, lambda observations: observations.time_used)
-        return self._setup.player.play(witness, starts, stop, rewarded=True)
+        self._distiller.buffer.experience.begin(iteration.number)
+        actor = RecordingActor(
+            Explorer(self._distiller.sampler), self._distiller.buffer, lambda observations: observations.time_used
+        )
+        return self._setup.player.play(actor, starts, stop, rewarded=True)
 
     def learn(self, rollout: Rollout, iteration: Iteration) -> dict[str, float]:
         successes = [e.success if e.verdict is None else e.verdict for e in rollout.episodes]
-        looks = self.replay.keep(rollout.episodes, successes, iteration.number)
-        if looks is None or not looks.reward.any():
+        decisions = self._distiller.buffer.keep(rollout.episodes, successes, iteration.number)
+        if decisions is None or not decisions.reward.any():
             return {}
-        age = looks.iteration[looks.reward > 0].max() - looks.iteration
-        priority = looks.reward.clamp_min(self._config.failure_weight) * self._config.recency ** age.clamp_min(0)
-        return self.teach(Labels(looks.row, looks.chunk, looks.executed, priority), iteration)
+        age = decisions.iteration[decisions.reward > 0].max() - decisions.iteration
+        priority = decisions.reward.clamp_min(self._config.failure_weight) * self._config.recency ** age.clamp_min(0)
+        return self._distiller.distil(Labels(decisions.row, decisions.chunk, decisions.executed, priority), iteration)
+
+    def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
+        return self._distiller.probe(rollout, iterations, episodes)
+
+    def saved(self) -> None:
+        self._distiller.buffer.remove_old_files()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._distiller.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._distiller.load_state_dict(state)

@@ -5,6 +5,11 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+NO_SUCCESS_REMEDY = (
+    "If the policy was trained on a real arm, fit a twin of its desk with `flowrl.match dataset=... task=...`, and "
+    "train in that (docs/to-the-arm.md). In any simulator, algo=coach can also start from algo.demonstrations."
+)
+
 
 class FlowRLError(Exception):
     """Something the user can mend. The message names the cause and the remedy."""

@@ -24,6 +24,6 @@ def suits_onednn(x: Tensor) -> bool:
     return _USE_ONEDNN and x.is_cpu and (x.dtype == torch.float32 or has_fast_bf16(x.device))
 
 
-def fused_kernels_lag(x: Tensor) -> bool:
-    """Whether torch's fused attention, which multiplies with MKL too, is slower than separate products."""
+def mkl_lags(x: Tensor) -> bool:
+    """Whether oneDNN is so much faster that it pays for small layers too, and beats torch's fused attention."""
     return _IS_AMD and suits_onednn(x)

@@ -21,6 +21,7 @@ from flowrl.checkpoints.dataset import training_data
 from flowrl.checkpoints.locate import locate
 from flowrl.config.choices import CHOICES, LOGGERS, choice_of
 from flowrl.config.schema import TrainingConfig
+from flowrl.data.sources import ReplaySource
 from flowrl.envs import is_task_file
 from flowrl.envs.gl import NoOpenGLError, choose_backend
 from flowrl.envs.wrappers import SuccessAtEnd
@@ -46,6 +47,7 @@ _FREE = {
     "policy": {"path", "revision", "device", "backbone_dtype", "threads", "allow_small_images", "stats", "cuda_graphs"},
     "env": {"batch", "workers", "timeout", "max_restarts"},
     "demos": {"dataset"},
+    "algo": {"demonstrations"},
     "reward": {"path", "device", "batch_size", "trust_remote_code"},
 }
 
@@ -140,11 +142,20 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
     )
     policy = flow(loaded, config.noise)
     memory = config.memory.halved() if config.demos.dataset else config.memory  # one half is for the demonstrations
-    setup = Setup(policy, player, reward(config.reward), config.noise, memory, folder, config.seed)
+    setup = Setup(
+        policy, player, reward(config.reward), config.noise, memory, folder, config.seed, _replays(config.env)
+    )
     chosen: Algorithm = _chosen("algo", config.algo, setup)
     if config.demos.dataset:
         chosen.optimiser.terms.append(DemonstrationLoss(config.demos, setup))
     return chosen
+
+
+def _replays(env: EnvConfig) -> ReplaySource | None:
+    if not (isinstance(env, SO101Config) and env.replays):
+        return None
+    exact = replace(env, randomize={}, limits={})
+    return ReplaySource(env.replays, env_factory(env), env_factory(exact))
 
 
 def trainer(config: TrainingConfig, simulation: Simulation, folder: RunFolder, world: World | None = None) -> Trainer:

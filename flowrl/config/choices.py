@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowrl.algorithms.coach import CoachConfig, Coaching
+from flowrl.algorithms.coach.algorithm import CoachConfig, Coaching
 from flowrl.algorithms.grpo import GRPOConfig, grpo
 from flowrl.algorithms.imitate import ImitateConfig, Imitation
 from flowrl.algorithms.ppo import PPOConfig, ppo

@@ -45,7 +45,13 @@ class TrainingConfig(LoopConfig):
 def as_yaml(config: TrainingConfig) -> str:
     """Every setting, and under ``groups`` what was chosen for each group."""
     settings = {"groups": {group: choice_of(group, getattr(config, group)) for group in CHOICES}} | asdict(config)
-    for group, key in (("policy", "path"), ("policy", "stats"), ("reward", "path"), ("demos", "dataset")):
+    for group, key in (
+        ("policy", "path"),
+        ("policy", "stats"),
+        ("reward", "path"),
+        ("demos", "dataset"),
+        ("algo", "demonstrations"),
+    ):
         if (path := settings[group].get(key)) and os.path.exists(path):  # so that it is found from any directory
             settings[group][key] = os.path.abspath(path)
     return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)

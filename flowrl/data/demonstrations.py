@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -23,6 +23,7 @@ class Demonstration:
     observations: dict[int, dict[str, Any]]  # by the step that they precede
     instruction: str
     success: bool
+    simulator_states: dict[int, np.ndarray] = field(default_factory=dict)  # beside the observations, if there are any
 
 
 def demonstrate(
@@ -40,6 +41,7 @@ def demonstrate(
     observation, rng = env.reset(seed=seed)[0], np.random.default_rng([seed, 1])
     act = (expert or functools.partial(own_expert, aim_error=aim_error))(env, rng)
     offset, actions, observations, success = rng.integers(stride), [], {}, False
+    simulator_states = {}
     for step in range(env.get_wrapper_attr("_max_episode_steps")):
         if (action := act(observation)) is None:
             break
@@ -50,6 +52,8 @@ def demonstrate(
         )
         if not step or step % stride == offset:
             observations[step] = copy.deepcopy(observation)  # an env may reuse its buffers
+            if env.has_wrapper_attr("privileged_state"):
+                simulator_states[step] = as_array(env.get_wrapper_attr("privileged_state")()).astype(np.float32).ravel()
         actions.append(action.clip(space.low, space.high))
         if lazy:
             inner.render_on_step = (step + 1) % stride == offset
@@ -57,7 +61,8 @@ def demonstrate(
         success = bool(success_in(info))
         if success or as_flag(terminated, "terminated") or as_flag(truncated, "truncated"):
             break
-    return Demonstration(np.array(actions), observations, env.get_wrapper_attr("task_description"), success)
+    instruction = env.get_wrapper_attr("task_description")
+    return Demonstration(np.array(actions), observations, instruction, success, simulator_states)
 
 
 def demonstrations(
@@ -69,7 +74,8 @@ def demonstrations(
     expert: Expert | None = None,
 ) -> Iterator[Demonstration]:
     """`count` successes. The SO-101 script's misses are kept too, since `aim_error` is there to make them."""
-    kept, keeps_misses = 0, expert is None and hasattr(env.unwrapped, "expert_actions")
+    is_scripted = hasattr(env.unwrapped, "expert_actions") and not getattr(env.unwrapped, "replays", None)
+    kept, keeps_misses = 0, expert is None and is_scripted
     for tried, seed in enumerate(env_seeds):
         if kept == count:
             return

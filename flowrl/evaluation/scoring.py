@@ -9,7 +9,7 @@ import numpy as np
 
 from flowrl.base import seeds
 from flowrl.base.errors import require_within
-from flowrl.evaluation.rates import Rate, rate
+from flowrl.base.rates import Rate, rate
 from flowrl.rollout.actors import Actor
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Start

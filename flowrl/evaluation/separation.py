@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
+from flowrl.base.rates import Rate, rate
 from flowrl.base.results import Result
-from flowrl.evaluation.rates import Rate, rate
 from flowrl.rewards.scorer import Scores
 
 _RESAMPLES = 1000

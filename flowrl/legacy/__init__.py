@@ -3,12 +3,13 @@
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-_OLD = "legacy.release_0_1"
+_OLD, _SECOND = "legacy.release_0_1", "legacy.release_0_2"
 _GRADIENT = "algorithms.policy_gradient"
 # Each old module of flowrl, and those in which its names are looked up, in order.
 _HOMES: dict[str, str] = {
@@ -33,13 +34,13 @@ _HOMES: dict[str, str] = {
     "demonstrations": "data.demonstrations",
     "env_config": f"{_OLD} simulation.settings",
     "envs.so101.expert": "envs.so101.kinematics",
-    "envs.so101.scene": f"{_OLD} envs.so101.cameras",
+    "envs.so101.scene": "envs.so101.cameras",
     "evaluation": f"{_OLD} evaluation.scoring",
     "hardware": f"{_OLD} base.devices base.memory base.threads",
     "noise": f"{_OLD} policy.noise.base policy.noise.sde",
     "policy": "policy.flow",
     "preflight": "training.preflight reports.check",
-    "rates": f"{_OLD} evaluation.rates",
+    "rates": f"{_OLD} base.rates",
     "rewards.cache": "rewards.datasets.cache",
     "rewards.config": f"{_OLD} rewards.settings",
     "rewards.dataset": "rewards.datasets.episodes",
@@ -49,6 +50,17 @@ _HOMES: dict[str, str] = {
     "rollout.collector": f"{_OLD} rollout.player",
     "run_folder": "training.run_folder training.settings",
     "trainer": f"{_OLD} training.progress",
+    # Those of the second release:
+    **dict.fromkeys(("algorithms.coaching", "algorithms.teaching"), ""),
+    **dict.fromkeys(("algorithms.coaching.actor", "algorithms.coaching.network"), _SECOND),
+    **{f"algorithms.teaching.{name}": f"algorithms.distillation.{name}" for name in ("frames", "label_loss")},
+    "algorithms.coach": "algorithms.coach.algorithm",
+    "algorithms.coaching.practice": "algorithms.coach.practice",
+    "algorithms.teaching.replay": f"{_SECOND} algorithms.distillation.buffer",
+    "algorithms.teaching.teacher": _SECOND,
+    "evaluation.rates": "base.rates",
+    "rollout.recordings": "data.recordings",
+    "simulation.demonstrations": "data.demonstrations",
 }
 
 
@@ -57,6 +69,10 @@ def _look_up(module: ModuleType, name: str) -> Any:
     if not name.startswith("_") and not (folders and PathFinder.find_spec(name, folders)):
         for home in _HOMES[module.__name__.removeprefix("flowrl.")].split():
             if name in (names := vars(importlib.import_module(f"flowrl.{home}"))):
+                message = (
+                    f"{module.__name__}.{name} has moved. It keeps working, but flowrl.api is the stable interface."
+                )
+                warnings.warn(message, DeprecationWarning, stacklevel=2)
                 return names[name]
     raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
 
@@ -75,6 +91,8 @@ class _Finder:
         if not name.startswith("flowrl.") or name.removeprefix("flowrl.") not in _HOMES:
             return None
         spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        if not spec.origin and any(f"flowrl.{old}".startswith(f"{name}.") for old in _HOMES):
+            spec.submodule_search_locations = []
         spec.loader = _Loader(name, spec.origin or "")
         return spec
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from flowrl.base.errors import NO_SUCCESS_REMEDY
 from flowrl.base.results import Result
 from flowrl.evaluation.scoring import Score
 
@@ -27,6 +28,7 @@ class CheckReport(Result):
     gpu_gb: float
     step_seconds: float
     privileged_size: int
+    needs_successes: bool = True  # of the policy, for the algorithm to learn
 
     def __str__(self) -> str:
         cost = f"{1000 * self.step_seconds:.2f} ms per step, "
@@ -55,7 +57,7 @@ class CheckReport(Result):
         )
 
     def _warnings(self) -> dict[str | None, object]:
-        too_rare = low_success_warning(self.noise_free.share)
+        too_rare = low_success_warning(self.noise_free.share) if self.needs_successes else None
         return {
             "The reward model often disagrees with the env.": self.verdicts.get("reward/agreement", 1) < 0.8,
             too_rare: too_rare,
@@ -77,6 +79,6 @@ def low_success_warning(success: float) -> str | None:
     if success < 0.1:
         return (
             f"The policy succeeds in {success:.0%} of episodes, too rare to learn from. Check the instruction, "
-            "the units and the cameras, or fine-tune it on demonstrations from this env first."
+            f"the units and the cameras. {NO_SUCCESS_REMEDY}"
         )
     return None

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import yaml
 
+from flowrl.base.rates import Change
 from flowrl.base.results import Result
 from flowrl.evaluation.parity import Survival
-from flowrl.evaluation.rates import Change
 from flowrl.evaluation.scoring import Score
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from flowrl.base.rates import Rate
 from flowrl.base.results import Result
-from flowrl.evaluation.rates import Rate
 
 _COLORS = {"before": "tab:gray", "after": "tab:blue"}
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from flowrl.base.rates import Change
 from flowrl.base.results import Result
 from flowrl.checkpoints.locate import read_json
-from flowrl.evaluation.rates import Change
 from flowrl.evaluation.scoring import Score
 
 FILE = "summary.json"

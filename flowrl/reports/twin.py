@@ -38,8 +38,8 @@ class TwinReport(Result):
         desk, worst = self.desk, max(self.servo_error, key=self.servo_error.__getitem__)
         lines = [f"Camera {name}: {_describe(fit)}" for name, fit in self.cameras.items()]
         lines += [
-            f"Servos: a delay of {desk['delay']} steps; the largest error is {self.servo_error[worst]:.2f} degrees rms, "
-            f"in {worst}.",
+            f"Servos: a delay of {desk['delay']} steps; the largest error is "
+            f"{self.servo_error[worst]:.2f} degrees rms, in {worst}.",
             f"Joint zeros: {', '.join(f'{angle:+.1f}' for angle in desk['joint_offsets'])} degrees. The table is "
             f"{1000 * desk['table_height']:+.0f} mm above the arm's base.",
             f"{self.replayed} of {self.recordings} recordings replay to success in the twin.",

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
-from flowrl.evaluation.rates import Change, paired_test, unpaired_test
+from flowrl.base.rates import Change, paired_test, unpaired_test
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
 from flowrl.policy.flow import FlowRL
-from flowrl.reports.check import low_success_warning
 from flowrl.rollout.actors import Actor, FlowActor, StockActor
 from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player, Stop, never
@@ -33,19 +32,18 @@ class Examiner:
         same_seed = first_seed in (None, self._config.first_seed)
         return baseline is not None and baseline.episodes == self._config.episodes and same_seed
 
-    def measure_baseline(self, stop: Stop) -> None:
+    def measure_baseline(self, stop: Stop) -> Score:
         """The adapter has to hold the starting policy."""
         progress, config, stock = self._progress, self._config, StockPolicy.of(self._adapter)
         before = self._play(StockActor(stock, self._adapter), config.test_seeds, stop)
         progress.baseline, progress.baseline_outcomes = before.summary(), before.outcomes.tolist()
         progress.first_test_seed, progress.zero_noise = config.first_seed, None
         log.info("Before training: %s", progress.baseline)
-        if warning := low_success_warning(progress.baseline.share):
-            log.warning(warning)
         if config.zero_noise:
             from_zero = StockActor(stock, self._adapter, zero_noise=True)
             progress.zero_noise = self._play(from_zero, config.test_seeds, stop).summary()
             log.info("With zero noise, which needs no RL: %s", progress.zero_noise)
+        return progress.baseline
 
     def validate(self) -> tuple[Evaluation, bool]:
         """Play the held-out starts, and note a new best. Also returns whether success has clearly dropped."""

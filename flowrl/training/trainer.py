@@ -15,6 +15,7 @@ from flowrl.algorithms.base import Algorithm, Iteration
 from flowrl.base import memory, seeds
 from flowrl.checkpoints.weights import read_weights
 from flowrl.reports import summary
+from flowrl.reports.check import low_success_warning
 from flowrl.reports.loggers import Logger, OpenLogger
 from flowrl.reports.summary import Summary
 from flowrl.reports.video import film_grid
@@ -65,10 +66,13 @@ class Trainer:
         if self._concluded and self._concluded.iterations == self.progress.iteration >= iterations:
             return self._concluded
         if fresh:
-            self._examiner.measure_baseline(stop)
+            baseline = self._examiner.measure_baseline(stop)
+            if self._algorithm.needs_successes and (warning := low_success_warning(baseline.share)):
+                log.warning(warning)
         if fresh and iterations:
             with self._counting_episodes():
                 self._algorithm.prepare(stop)
+                self._algorithm.warm_start(stop)
         with contextlib.ExitStack() as stack:
             steps = range(self._saved + 1, iterations + 1)
             loggers = [

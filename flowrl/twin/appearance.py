@@ -17,7 +17,7 @@ _FARTHEST = 0.8  # metres from a camera, beyond which it may be seeing a wall
 
 
 def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str | None, np.ndarray]:
-    """Of each object that is seen, and under None of the arm's printed parts: a grey render is held against the frames."""
+    """Of each object that is seen, and under None of the arm's printed parts. A grey render gives the shading."""
     model, arm = scene.arm.model, scene.arm
     original = model.geom_rgba.copy()
     is_servo = (original[:, :3].max(1) <= SERVO_SHADE) & (model.body_rootid[model.geom_bodyid] == model.body("base").id)

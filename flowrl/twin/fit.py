@@ -145,7 +145,8 @@ def _undetermined(found: Survey, units: str, jaw_is_known: bool) -> list[str]:
         elif not found.fits[name].is_good:
             mount = "table" if camera.on_gripper else "gripper"
             notes.append(
-                f"The camera {name} fits badly. If it is on the {mount}, set env.camera_poses.{name}.mount={mount}. Or: {hint}"
+                f"The camera {name} fits badly. If it is on the {mount}, set env.camera_poses.{name}.mount={mount}. "
+                f"Or: {hint}"
             )
     if not found.fits:
         notes.append("The joints' zeros and the table's height, since no camera was fitted.")

@@ -1,4 +1,4 @@
-"""Where the objects were, as far as the joints tell: between the jaws when they stalled, and under them at the release."""
+"""Where the joints say that the objects were: between the jaws when they stalled, and under them at the release."""
 
 from dataclasses import dataclass
 

@@ -53,7 +53,7 @@ def _check_the_columns(dataset: LeRobotDataset, hints: SO101Config) -> None:
         column = dataset.features[key]
         require(
             tuple(column["shape"]) == (len(JOINTS),),
-            f"The dataset's {key} has the shape {list(column['shape'])}. Name a dataset of one SO-101, with six joints.",
+            f"The dataset's {key} has the shape {list(column['shape'])}. Name a dataset of one SO-101.",
         )
         names = [str(name).removeprefix("main_").removesuffix(".pos") for name in column.get("names") or ()]
         require(
@@ -70,5 +70,5 @@ def _check_the_columns(dataset: LeRobotDataset, hints: SO101Config) -> None:
         fits = isinstance(hint, dict) and ("position" in hint) == ("target" in hint)
         require(
             fits and hint.keys() <= {"position", "target", "up", "fovy", "mount"},
-            f"env.camera_poses.{name}={hint} is no hint. Give a mount, or a position and a target, and maybe up and fovy.",
+            f"env.camera_poses.{name}={hint} is no hint. Give a mount, or a position and a target.",
         )

@@ -224,7 +224,7 @@ def _step(scene: Scene, edges: Mapping[str, Edges], reaches: Mapping[str, int]) 
 
 
 def overlap(scene: Scene, camera: str, frames: np.ndarray, classifier: Classifier) -> np.ndarray:
-    """The pixels of each label that are in both the render and the frame, and those in either: (2, episodes, labels)."""
+    """How many pixels of each label are in both the render and the frame, and in either: (2, episodes, labels)."""
     count = FIRST_OBJECT + len(scene.names)
     pixels = np.zeros((2, len(scene.motions), count))
     for moment, frame, view in zip(scene.moments, frames, scene.views(camera), strict=True):

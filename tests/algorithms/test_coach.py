@@ -8,6 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
+from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.config import build
 from flowrl.rollout.player import Player
 from support.commands import COACH, run_command, toy_arguments, train
@@ -59,7 +60,7 @@ def test_workers_and_the_memory_budget_change_nothing(whole, tiny, tmp_path, set
 @pytest.mark.parametrize(
     ("target", "call", "number"),
     [
-        ("flowrl.algorithms.teaching.teacher.Teacher.teach", 2, signal.SIGKILL),
+        ("flowrl.algorithms.distillation.distiller.Distiller.distil", 2, signal.SIGKILL),
         ("flowrl.rollout.experience.Experience.begin", 3, signal.SIGTERM),
     ],
 )
@@ -76,7 +77,7 @@ def test_a_run_goes_on_without_looks_that_were_deleted_or_damaged(whole, tiny, t
     first.unlink()
     second.write_bytes(b"half")
     assert train(tiny, run, *SHORT, "run.resume=true", "train.iterations=4")["iterations"] == 4
-    assert "6 stored looks are missing" in capsys.readouterr().err
+    assert "6 stored observations are missing" in capsys.readouterr().err
 
 
 def test_old_looks_are_dropped(tiny, tmp_path):
@@ -153,12 +154,73 @@ def test_no_time_is_spent_on_hopeless_episodes_or_on_a_task_that_is_mastered(tmp
     train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
     assert scalars(tmp_path / "run", "coach/rounds") == [12, 14, 14, 14]
     assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["steps"] <= 8
+    assert len(scalars(tmp_path / "run", "coach/success")) == 2  # it is not tested again, so nothing is logged
 
 
-def test_check_estimates_its_cost(tiny, capsys):
-    assert run_command("check", toy_arguments(tiny, "run", *COACH, "episodes=4", "train.iterations=100000")) == 0
-    report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
-    assert float(report["Expected time"].split()[0]) > 10
+def test_episodes_are_limited_as_soon_as_enough_have_succeeded_and_only_once():
+    schedule = Schedule(None, max_steps=500)
+    for lengths, limit in (([10] * 4, 500), ([20] * 5, 40), ([3] * 50, 40)):
+        schedule.limit_steps(lengths)
+        assert schedule.steps == limit
+
+
+def test_check_counts_the_practice_in_its_estimate(tiny, capsys):
+    def minutes(*settings):
+        assert run_command("check", toy_arguments(tiny, "run", *COACH, "episodes=4", *settings)) == 0
+        report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
+        return float(report["Expected time"].split()[0])
+
+    assert minutes("algo.practice_rounds=10000", "algo.practice_episodes=10000") > 100 * (1 + minutes())
+
+
+@pytest.fixture(scope="module")
+def hopeless(tmp_path_factory):
+    """A policy that always moves away from the toy's goal."""
+    stats = unit_stats() | {"action": {"mean": torch.full((2,), -2.0), "std": torch.full((2,), 0.5)}}
+    return save_smolvla(tmp_path_factory.mktemp("hopeless") / "start", stats=stats)
+
+
+@pytest.fixture(scope="module")
+def demonstrations(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demonstrations") / "data"
+    env = ["env=gym", "env.id=support.toy:Open-v0", "expert=support.toy:steady", "simulator_state=true"]
+    assert run_command("demos", [*env, "episodes=12", f"dir={folder}"]) == 0
+    return f"algo.demonstrations={folder}"
+
+
+def test_a_run_without_any_success_stops_early_and_names_the_way_out(hopeless, tmp_path, refused):
+    message = refused("train", *toy_arguments(hopeless, tmp_path / "run", *SHORT, "train.iterations=50"))
+    assert all(part in message for part in ("in 3 iterations", "flowrl.match", "algo.demonstrations"))
+    assert torch.load(tmp_path / "run/last/rl_state.pt")["progress"]["physics_episodes"] == 0
+
+
+def test_from_demonstrations_the_teacher_drives_until_the_policy_can(hopeless, demonstrations, tmp_path, capsys):
+    settings = (*SHORT, demonstrations, "algo.teach_steps=40", "algo.teach_lr=0.02", "algo.practice_noise=0.1")
+    summary = train(hopeless, tmp_path / "run", *settings, "train.iterations=4", "eval.episodes=12")
+    assert (summary["baseline"]["successes"], summary["train_episodes"]) == (0, 4 * 8)
+    assert summary["final"]["successes"] >= 10
+    driven = scalars(tmp_path / "run", "coach/driven_episodes")
+    assert (driven[0], driven[-1]) == (7, 0)
+    assert "too rare" not in capsys.readouterr().err
+
+
+def test_a_run_that_stops_while_the_teacher_drives_resumes_bit_identical(hopeless, demonstrations, tmp_path):
+    settings = (*SHORT, demonstrations, "algo.practice_noise=0.1", "train.iterations=2")
+    train(hopeless, tmp_path / "whole", *settings)
+    arguments = toy_arguments(hopeless, tmp_path / "run", *settings)
+    target = "flowrl.algorithms.coach.actors.DrivingActor.act"
+    start_process(train_until_signal, arguments, target, 2, signal.SIGTERM).join()
+    assert not (tmp_path / "run/summary.json").exists()
+    train(hopeless, tmp_path / "run", *settings, "run.resume=true")
+    assert weights(tmp_path / "run") == weights(tmp_path / "whole")
+
+
+def test_demonstrations_without_this_envs_state_are_refused(tiny, demonstrations, refused):
+    env = ["env=gym", "env.id=support.toy:Open-v0", "expert=support.toy:steady"]
+    assert run_command("demos", [*env, "episodes=1", "dir=plain"]) == 0
+    assert "simulator_state=true" in refused("train", *toy_arguments(tiny, "run", *COACH, "algo.demonstrations=plain"))
+    narrower = (demonstrations, "env.privileged=['agent_pos[:2]']")
+    assert "[3, 3, 2] numbers" in refused("train", *toy_arguments(tiny, "run", *COACH, *narrower))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from flowrl.evaluation.rates import paired_test, wilson
+from flowrl.base.rates import paired_test, wilson
 from flowrl.evaluation.scoring import Evaluation, jerk
 from flowrl.rollout.records import Episode, Start
 

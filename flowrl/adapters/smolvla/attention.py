@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowrl.base.products import MUCH_WORK, fused_kernels_lag, product
+from flowrl.base.products import MUCH_WORK, mkl_lags, product
 
 _ROPE_WAVELENGTH = 10_000  # lerobot's, whatever the backbone's config says
 Pair = tuple[Tensor, Tensor]
@@ -52,7 +52,7 @@ def attend_to_all(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The vision encoder's attention. All three are (B, T, heads, size), and it gives (B, T, heads * size)."""
     query, key, value = (each.transpose(1, 2) for each in (query, key, value))
     length, size = query.shape[2:]
-    if torch.is_grad_enabled() or length * length * size < MUCH_WORK or not fused_kernels_lag(query):
+    if torch.is_grad_enabled() or length * length * size < MUCH_WORK or not mkl_lags(query):
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
     heads = zip(*(each.flatten(0, 1).contiguous() for each in (query * size**-0.5, key, value.mT)), strict=True)
     attended = torch.stack([product(product(queries, keys).softmax(-1), values) for queries, keys, values in heads])

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrl.base.products import MUCH_WORK, product, suits_onednn
+from flowrl.base.products import MUCH_WORK, mkl_lags, product, suits_onednn
 
 _LARGE = 100_000  # weights
 _MANY_ROWS = 256  # with these, a faster product outweighs writing its result and adding that
@@ -14,7 +14,7 @@ _MANY_ROWS = 256  # with these, a faster product outweighs writing its result an
 def linear(module: Any, x: Tensor) -> Tensor:
     """`module(x)`. Where a large weight has a `.grad` already, the backward pass adds to it in place."""
     weight = module.weight
-    if weight.numel() < _LARGE and not (x.numel() * len(weight) >= MUCH_WORK and suits_onednn(x)):
+    if weight.numel() < _LARGE and not (x.numel() * len(weight) >= MUCH_WORK and mkl_lags(x)):
         return module(x)
     if not torch.is_grad_enabled():
         return product(x, weight, module.bias)

@@ -42,7 +42,7 @@ def test_a_vision_mlp_keeps_its_own_activation(name, activation):
 def test_attention_head_by_head_equals_the_fused_kernel(monkeypatch):
     query, key, value = torch.randn(3, 2, 256, 3, 48)
     fused = nn.functional.scaled_dot_product_attention(*(each.transpose(1, 2) for each in (query, key, value)))
-    monkeypatch.setattr(attention, "fused_kernels_lag", lambda _: True)
+    monkeypatch.setattr(attention, "mkl_lags", lambda _: True)
     monkeypatch.setattr(attention, "F", None)
     with torch.no_grad():
         torch.testing.assert_close(attention.attend_to_all(query, key, value), fused.transpose(1, 2).flatten(2))

@@ -1,4 +1,4 @@
-"""The base of algorithms that keep every look, and teach the policy a label for each."""
+"""Fits the policy to a label for each stored observation."""
 
 import math
 import time
@@ -8,29 +8,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from flowrl.algorithms.base import AlgoConfig, Algorithm, Iteration, Probe, Setup
+from flowrl.algorithms.base import AlgoConfig, Iteration, Probe, Setup
+from flowrl.algorithms.distillation.buffer import ObservationBuffer
+from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.optimisers.optimiser import Optimiser
-from flowrl.algorithms.teaching.label_loss import LabelLoss, Labels
-from flowrl.algorithms.teaching.replay import Replay
 from flowrl.base import devices, memory
 from flowrl.base.errors import require_within
 from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.records import Rollout
 
 _WARM_UP_STEPS = 5
-_LAST_LESSON = 4  # times as long as the others, which only have to make the next looks worth having
+_LAST_PHASE = 4  # the last iteration takes so many times as many steps; the others only prepare the next rollout
 _MAX_GRAD_NORM = 1.0
 _NOMINAL_WIDTH = 256  # at one learning rate, Muon's step changes a wider matrix's output more
 
 
 @dataclass
-class TeachingConfig(AlgoConfig):
+class DistillationConfig(AlgoConfig):
     teach_steps: int = 100  # optimiser steps per iteration
-    teach_batch: int = 32  # looks per step, over all ranks
+    teach_batch: int = 32  # observations per step, over all ranks
     teach_lr: float = 3e-3  # for a narrow expert; a wide one gets less. It falls to 0 within each iteration.
     train_backbone: bool = False  # store frames instead of prefixes, and train the backbone on the same labels
     backbone_lr_share: float = 0.3
-    keep_iterations: int = 32  # older looks are dropped, which bounds the disk space
+    keep_iterations: int = 32  # older observations are dropped, which bounds the disk space
     bf16: bool = False  # compute the expert in bf16, as stock lerobot does, where the hardware is faster that way
 
     def __post_init__(self) -> None:
@@ -39,9 +39,10 @@ class TeachingConfig(AlgoConfig):
         require_within("algo", self, teach_lr=(0, 0.1), backbone_lr_share=(0, 10))
 
 
-class Teacher(Algorithm[Rollout]):
-    def __init__(self, config: TeachingConfig, setup: Setup) -> None:
-        self._teaching, self._setup, adapter = config, setup, setup.policy.adapter
+class Distiller:
+    def __init__(self, config: DistillationConfig, setup: Setup) -> None:
+        self._config = config
+        self._adapter = adapter = setup.policy.adapter
         widest = max(max(weight.shape) for weight in adapter.trained().values())
         self._lr = config.teach_lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
         if config.train_backbone:
@@ -49,14 +50,14 @@ class Teacher(Algorithm[Rollout]):
         if config.bf16 and devices.has_fast_bf16(adapter.device):
             adapter.expert_dtype = torch.bfloat16
         self.sampler = GraphedSampler(setup.policy)
-        self.replay = Replay(setup, config.train_backbone, config.keep_iterations)
+        self.buffer = ObservationBuffer(setup, config.train_backbone, config.keep_iterations)
         self.optimiser = Optimiser(adapter, setup.player.world, backbone_share=config.backbone_lr_share)
-        self._loss = LabelLoss(adapter, self.replay, config.teach_batch, setup.memory.micro_batch_gb)
+        self._loss = LabelLoss(adapter, self.buffer, config.teach_batch, setup.memory.micro_batch_gb)
         self.optimiser.terms.append(self._loss)
 
-    def teach(self, labels: Labels, iteration: Iteration) -> dict[str, float]:
+    def distil(self, labels: Labels, iteration: Iteration) -> dict[str, float]:
         began, self._loss.labels = time.perf_counter(), labels
-        steps = self._teaching.teach_steps * (_LAST_LESSON if iteration.is_last else 1)
+        steps = self._config.teach_steps * (_LAST_PHASE if iteration.is_last else 1)
         figures = []
         for step in range(steps):
             rise, fall = (step + 1) / _WARM_UP_STEPS, 1 - step / steps
@@ -68,29 +69,28 @@ class Teacher(Algorithm[Rollout]):
 
         columns = {name: torch.stack([figure[name] for figure in figures]) for name in figures[0]}
         taken = int(columns["update/grad_norm"].isfinite().sum())
-        metrics = {name: values.nan_to_num(0, 0, 0).mean().item() for name, values in columns.items()}
+        metrics = {
+            name: values[values.isfinite()].mean().item() for name, values in columns.items() if values.isfinite().any()
+        }
         metrics |= {"update/steps": taken, "faults/skipped_steps": steps - taken, "train/labels": len(labels)}
-        return metrics | self.replay.experience.metrics() | {"time/teach": time.perf_counter() - began}
+        return metrics | self.buffer.experience.metrics() | {"time/teach": time.perf_counter() - began}
 
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
-        looks = self.replay.keep(rollout.episodes, [True] * len(rollout.episodes), 0)
-        assert looks is not None
-        self._loss.labels = Labels(looks.row, looks.chunk, looks.executed, looks.reward)
+        decisions = self.buffer.keep(rollout.episodes, [True] * len(rollout.episodes), 0)
+        assert decisions is not None
+        self._loss.labels = Labels(decisions.row, decisions.chunk, decisions.executed, decisions.reward)
         self.optimiser.begin(np.random.default_rng(0))  # the first time also sizes the micro-batches
         began = time.perf_counter()
         self.optimiser.begin(np.random.default_rng(0))
-        devices.synchronize(self._setup.policy.adapter.device)
+        devices.synchronize(self._adapter.device)
         per_step = time.perf_counter() - began
-        growth = min(iterations, self._teaching.keep_iterations) * episodes / len(rollout.episodes)
-        stored = sum(self.replay.experience.bytes.values()) * growth / memory.GB
-        return Probe((iterations + _LAST_LESSON - 1) * self._teaching.teach_steps * per_step, stored)
-
-    def saved(self) -> None:
-        self.replay.remove_old_files()
+        growth = min(iterations, self._config.keep_iterations) * episodes / len(rollout.episodes)
+        stored = sum(self.buffer.experience.bytes.values()) * growth / memory.GB
+        return Probe((iterations + _LAST_PHASE - 1) * self._config.teach_steps * per_step, stored)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.optimiser.state_dict() | {"replay": self.replay.state_dict()}
+        return self.optimiser.state_dict() | {"replay": self.buffer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state)
-        self.replay.load_state_dict(state["replay"])
+        self.buffer.load_state_dict(state["replay"])

@@ -1,32 +1,45 @@
-"""The coach: a frozen copy of the policy that reads simulator state, and a correction to it that practice trains."""
+"""The teacher reads simulator state. It is a behaviour-cloned base, plus a residual that PPO trains."""
 
 import functools
 import math
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowrl.algorithms.teaching.replay import Looks
 from flowrl.policy.noise.base import cosine_basis
 from flowrl.rollout.actors import Observations
 from flowrl.simulation.contract import STATE
 
 _INSTRUCTION_CODE = 8  # numbers
-_MODES = 2  # of the correction, per joint: an offset and a tilt
-_COPY_WIDTH, _WIDTH = 256, 128
-_COPY_STEPS, _COPY_STEPS_PER_LOOK, _COPY_BATCH, _COPY_LR = 800, 3, 128, 2e-3
-_SUCCESS_WEIGHT = 4  # how often a success's looks are copied, against a failure's
+_MODES = 2  # of the residual, per joint: a constant and a ramp
+_BASE_WIDTH, _WIDTH = 256, 128
+_CLONING_BATCH, _CLONING_LR = 128, 2e-3
 # An input that hardly varied at first may vary later. Units are unknown, so the first is a share of the typical spread.
 _SMALLEST_SPREAD, _LARGEST_INPUT = 0.05, 6
 
 
-def coach_inputs(observations: Observations) -> np.ndarray:
+@dataclass(frozen=True)
+class Examples:
+    """To clone a teacher from."""
+
+    inputs: Tensor  # (examples, size), as `join_inputs` makes them
+    chunks: Tensor  # (examples, N, A), normalised
+    weights: Tensor  # each one's relative chance of being drawn
+    steps: int  # of the optimiser
+
+
+def teacher_inputs(observations: Observations) -> np.ndarray:
+    return join_inputs(observations.seen[STATE], observations.privileged, observations.instructions)
+
+
+def join_inputs(states: np.ndarray, simulator_states: np.ndarray, instructions: Sequence[str]) -> np.ndarray:
     """The robot's state, the simulator's, and a code for the instruction. Like the policy, it is not told the time."""
-    codes = np.stack([_code(instruction) for instruction in observations.instructions])
-    return np.hstack([observations.seen[STATE], observations.privileged, codes])
+    return np.hstack([states, simulator_states, np.stack([_code(instruction) for instruction in instructions])])
 
 
 @functools.cache
@@ -34,8 +47,11 @@ def _code(instruction: str) -> np.ndarray:
     return np.random.default_rng(zlib.crc32(instruction.encode())).standard_normal(_INSTRUCTION_CODE, np.float32)
 
 
-class Coach(nn.Module):
-    """It lives on the CPU. Chunks (B, N, A) are normalised as the policy's are; corrections (B, M * A) in sigmas."""
+class Teacher(nn.Module):
+    """It lives on the CPU. Chunks (B, N, A) are normalised as the policy's are; residuals (B, M * A) are in sigmas.
+
+    Saved runs know the base's network as `copy`, and the residual's as `correction`.
+    """
 
     mean: Tensor
     std: Tensor
@@ -46,12 +62,12 @@ class Coach(nn.Module):
     def __init__(self, inputs: int, state_size: int, positions: int, joints: int) -> None:
         super().__init__()
         self._chunk_shape, modes = (positions, joints), min(_MODES, positions)
-        self.copy = _mlp(inputs, _COPY_WIDTH, positions * joints)
+        self.copy = _mlp(inputs, _BASE_WIDTH, positions * joints)
         self.correction = _mlp(inputs, _WIDTH, modes * joints)
         self.critic = _mlp(inputs + 1, _WIDTH, 1)
         for weight in self.correction[-1].parameters():
             nn.init.zeros_(weight)
-        # A correction that began at full size would be a step in the commands at the start of every chunk.
+        # A residual that began at full size would be a step in the commands at the start of every chunk.
         ramp = (torch.arange(1, positions + 1) / math.ceil(positions / 2)).clamp_max(1)
         self.register_buffer("shapes", cosine_basis(modes, positions) * math.sqrt(positions) * ramp)
         self.register_buffer("sigma", torch.tensor(0.0))
@@ -62,15 +78,15 @@ class Coach(nn.Module):
     def standardise(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) / self.std
 
-    def forward(self, inputs: Tensor, correction: Tensor | None = None) -> Tensor:
-        correction = self.best_correction(inputs) if correction is None else correction
-        return self.copied(inputs) + self.sigma * self.shapes.T @ correction.unflatten(1, (len(self.shapes), -1))
+    def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+        residual = self.best_residual(inputs) if residual is None else residual
+        return self.base(inputs) + self.sigma * self.shapes.T @ residual.unflatten(1, (len(self.shapes), -1))
 
-    def copied(self, inputs: Tensor) -> Tensor:
+    def base(self, inputs: Tensor) -> Tensor:
         standing_still = self.standardise(inputs)[:, : len(self.hold)] @ self.hold
         return standing_still[:, None] + self.copy(self._bounded(inputs)).unflatten(1, self._chunk_shape) / 2
 
-    def best_correction(self, inputs: Tensor) -> Tensor:
+    def best_residual(self, inputs: Tensor) -> Tensor:
         return self.correction(self._bounded(inputs))
 
     def value_logit(self, inputs: Tensor, time_used: Tensor) -> Tensor:
@@ -79,27 +95,27 @@ class Coach(nn.Module):
     def _bounded(self, inputs: Tensor) -> Tensor:
         return self.standardise(inputs).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
 
-    def copy_policy(self, looks: Looks, rng: np.random.Generator) -> None:
-        """Learn what the policy played at each of these looks."""
-        inputs, state_size = looks.observed, len(self.hold)
+    def clone(self, examples: Examples, rng: np.random.Generator) -> None:
+        """Fit the base, and the scaling of the inputs."""
+        inputs, chunks, steps = examples.inputs, examples.chunks, examples.steps
+        state_size = len(self.hold)
         self.mean.copy_(inputs.mean(0))
         spread = inputs.std(0, correction=0)
         varying = spread[spread > 1e-6 * spread.max()]
         self.std.copy_(spread.clamp_min(_SMALLEST_SPREAD * varying.median() if len(varying) else 1))
         # Where actions are positions, a chunk begins where the joints are. Where they are steps, this comes out near 0.
-        state, first_actions = self.standardise(inputs)[:, :state_size], looks.chunk[:, 0]
+        state, first_actions = self.standardise(inputs)[:, :state_size], chunks[:, 0]
         self.hold.copy_(torch.linalg.solve(state.T @ state + torch.eye(state_size), state.T @ first_actions))
         last_layer = self.copy[-1]
         assert isinstance(last_layer, nn.Linear)
-        last_layer.bias.data.copy_(2 * looks.chunk.mean(0).flatten())
+        last_layer.bias.data.copy_(2 * chunks.mean(0).flatten())
 
-        chances = (1 + (_SUCCESS_WEIGHT - 1) * looks.reward).double().numpy()
+        chances = examples.weights.double().numpy()
         optimiser = torch.optim.AdamW(self.copy.parameters(), fused=True)
-        steps = min(_COPY_STEPS, _COPY_STEPS_PER_LOOK * len(looks))
-        for step, rows in enumerate(rng.choice(len(looks), (steps, _COPY_BATCH), p=chances / chances.sum())):
-            optimiser.param_groups[0]["lr"] = _COPY_LR * (1 - step / steps)
+        for step, rows in enumerate(rng.choice(len(inputs), (steps, _CLONING_BATCH), p=chances / chances.sum())):
+            optimiser.param_groups[0]["lr"] = _CLONING_LR * (1 - step / steps)
             optimiser.zero_grad()
-            F.smooth_l1_loss(self.copied(inputs[rows]), looks.chunk[rows], beta=0.1).backward()
+            F.smooth_l1_loss(self.base(inputs[rows]), chunks[rows], beta=0.1).backward()
             optimiser.step()
 
 

@@ -1,4 +1,4 @@
-"""A look before the backbone, for when the backbone is trained and its prefixes would go stale."""
+"""Raw observations, which are stored when the backbone is trained, since its prefixes would go stale."""
 
 import math
 from collections.abc import Mapping, Sequence

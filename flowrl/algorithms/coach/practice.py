@@ -1,6 +1,5 @@
-"""Improves the coach's correction by PPO, on success alone, in episodes that nobody looks at."""
+"""Practice: PPO on the teacher's residual, from success alone, without rendering."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowrl.algorithms.base import Setup
+from flowrl.adapters.base import Adapter
 from flowrl.algorithms.calibration import tolerated_scale
-from flowrl.algorithms.coaching.actor import CoachActor
-from flowrl.algorithms.coaching.network import Coach
+from flowrl.algorithms.coach.actors import TeacherActor
+from flowrl.algorithms.coach.schedule import Schedule
+from flowrl.algorithms.coach.teacher import Teacher
 from flowrl.algorithms.policy_gradient.advantages import gae, standardise
 from flowrl.algorithms.policy_gradient.losses import clipped_loss
 from flowrl.base import seeds
 from flowrl.rewards.returns import at_the_end
+from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
 
-log = logging.getLogger(__name__)
 _STREAM = 7  # of training starts, apart from the policy's
 _NOMINAL_SIGMA, _SIGMA_SCALES = 0.06, (1 / 4, 6)  # in normalised units
 _LR, _CLIP, _EPOCHS, _MINIBATCHES, _FIRST_CRITIC_EPOCHS = 1e-3, 0.2, 6, 3, 10
@@ -28,65 +28,66 @@ _DISCOUNT, _TRACE = 0.7, 0.008
 
 
 class Practice:
-    def __init__(self, coach: Coach, setup: Setup, episodes: int, steps: int) -> None:
-        self.coach, self._setup, self._episodes, self._steps = coach, setup, episodes, steps
+    def __init__(
+        self, teacher: Teacher, adapter: Adapter, player: Player, schedule: Schedule, episodes: int, seed: int
+    ) -> None:
+        self.teacher = teacher
+        self._adapter, self._player, self._schedule = adapter, player, schedule
+        self._episodes, self._seed = episodes, seed
         self._optimiser = torch.optim.Adam(
-            [*coach.correction.parameters(), *coach.critic.parameters()], _LR, fused=True
+            [*teacher.correction.parameters(), *teacher.critic.parameters()], _LR, fused=True
         )
         self.successes: list[float] = []  # of each round, with the noise
-        decisions = max(1, steps / setup.policy.adapter.executed)
-        self._gamma, self._lambda = _DISCOUNT ** (1 / decisions), _TRACE ** (1 / decisions)
 
     def test(self, rng: np.random.Generator) -> float:
-        """The coach's success without noise, on new starts."""
+        """The teacher's success without noise, on new starts."""
         return self._play(self._new_starts(rng), explores=False).success
 
-    def size_noise(self, rng: np.random.Generator, sigma: float | None) -> None:
+    def size_noise(self, rng: np.random.Generator, sigma: float | None, stop: Stop = never) -> None:
         starts = self._new_starts(rng)
 
         def success_at(scale: float) -> float:
-            self.coach.sigma.fill_(scale * _NOMINAL_SIGMA)
-            return self._play(starts, explores=True).success
+            self.teacher.sigma.fill_(scale * _NOMINAL_SIGMA)
+            return self._play(starts, explores=True, stop=stop).success
 
         if sigma is None:
-            clean = self._play(starts, explores=False).success
+            clean = self._play(starts, explores=False, stop=stop).success
             sigma = _NOMINAL_SIGMA * tolerated_scale(clean, success_at, *_SIGMA_SCALES)
-        self.coach.sigma.fill_(sigma)
+        self.teacher.sigma.fill_(sigma)
 
-    def round(self, rng: np.random.Generator, at_most: int | None = None) -> None:
-        rollout = self._play(self._new_starts(rng)[:at_most], explores=True)
+    def round(self, rng: np.random.Generator, at_most: int | None = None, stop: Stop = never) -> None:
+        rollout = self._play(self._new_starts(rng)[:at_most], explores=True, stop=stop)
         if rollout.episodes:
             self._update(rollout.episodes, rng)
         self.successes.append(rollout.success)
 
     def _new_starts(self, rng: np.random.Generator) -> list[Start]:
-        return list(
-            map(Start, seeds.training_starts(self._setup.seed, int(rng.integers(2**31)), self._episodes, _STREAM))
-        )
+        return list(map(Start, seeds.training_starts(self._seed, int(rng.integers(2**31)), self._episodes, _STREAM)))
 
-    def _play(self, starts: Sequence[Start], explores: bool) -> Rollout:
-        actor = CoachActor(self.coach, self._setup.policy.adapter, explores)
-        return self._setup.player.play(actor, starts, steps=self._steps)
+    def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never) -> Rollout:
+        actor = TeacherActor(self.teacher, self._adapter, explores)
+        return self._player.play(actor, starts, stop, steps=self._schedule.steps)
 
     def _update(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
-        coach = self.coach
+        teacher = self.teacher
         observed = torch.from_numpy(np.concatenate([episode.observed for episode in episodes]))
         drawn = torch.from_numpy(np.concatenate([episode.chosen for episode in episodes]))
         inputs, time_used = observed[:, :-1], observed[:, -1:]
 
         def log_prob(rows: Tensor | slice) -> Tensor:
-            return -(drawn[rows] - coach.best_correction(inputs[rows])).square().sum(1) / 2
+            return -(drawn[rows] - teacher.best_residual(inputs[rows])).square().sum(1) / 2
 
-        old_log_prob, critic_epochs = log_prob(slice(None)).detach(), 1 if self.successes else _FIRST_CRITIC_EPOCHS
+        old_log_prob = log_prob(slice(None)).detach()
+        critic_epochs = 1 if self.successes else _FIRST_CRITIC_EPOCHS
         for epoch in range(critic_epochs + _EPOCHS):
-            values = coach.value_logit(inputs, time_used).detach().sigmoid().numpy()
+            values = teacher.value_logit(inputs, time_used).detach().sigmoid().numpy()
             untrained = not self.successes and epoch < critic_epochs  # such a critic is nothing to bootstrap from
-            advantages = self._advantages(episodes, values, 1.0 if untrained else self._lambda)
+            advantages = self._advantages(episodes, values, 1.0 if untrained else _TRACE)
             targets = torch.from_numpy(advantages + values).float().clamp(0, 1)
             standardised = torch.from_numpy(standardise(advantages)).float()
             for rows in torch.from_numpy(rng.permutation(len(inputs))).chunk(_MINIBATCHES):
                 loss = F.binary_cross_entropy_with_logits(
-                    coach.value_logit(inputs[rows], time_used[rows]), targets[rows]
+                    teacher.value_logit(inputs[rows], time_used[rows]), targets[rows]
                 )
                 if epoch >= critic_epochs and any(episode.success for episode in episodes):
                     loss = loss + clipped_loss(log_prob(rows) - old_log_prob[rows], standardised[rows], _CLIP)[0].mean()
@@ -94,19 +95,21 @@ class Practice:
                 loss.backward()
                 self._optimiser.step()
 
-    def _advantages(self, episodes: Sequence[Episode], values: np.ndarray, lam: float) -> np.ndarray:
+    def _advantages(self, episodes: Sequence[Episode], values: np.ndarray, trace: float) -> np.ndarray:
+        decisions = max(1, self._schedule.steps / self._adapter.executed)
+        gamma, lam = _DISCOUNT ** (1 / decisions), trace ** (1 / decisions)
         ends = np.cumsum([len(episode.executed) for episode in episodes])
         by_episode = zip(episodes, np.split(values, ends[:-1]), strict=True)
-        return np.concatenate([gae(at_the_end(e, e.success), own, self._gamma, lam) for e, own in by_episode])
+        return np.concatenate([gae(at_the_end(e, e.success), own, gamma, lam) for e, own in by_episode])
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "coach": self.coach.state_dict(),
+            "coach": self.teacher.state_dict(),
             "optimiser": self._optimiser.state_dict(),
             "successes": self.successes,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.coach.load_state_dict(state["coach"])
+        self.teacher.load_state_dict(state["coach"])
         self._optimiser.load_state_dict(state["optimiser"])
         self.successes = list(state["successes"])

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
+from flowrl.algorithms.distillation.buffer import ObservationBuffer
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
-from flowrl.algorithms.teaching.replay import Replay
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
 from flowrl.policy.noise.base import flow_times
@@ -24,7 +24,7 @@ _QUADRATIC_WITHIN = 0.1  # normalised units; larger errors count linearly, so th
 
 @dataclass(frozen=True)
 class Labels(Batch):
-    row: Tensor  # of the look, in the replay
+    row: Tensor  # of the observation, in the buffer
     chunk: Tensor  # (labels, N, A), normalised
     length: Tensor  # how many of its positions count
     priority: Tensor  # its relative chance of being drawn
@@ -34,12 +34,12 @@ class LabelLoss:
     name, weight = "labels", 1.0
     labels: Labels
 
-    def __init__(self, adapter: Adapter, replay: Replay, batch_size: int, micro_batch_gb: float) -> None:
-        self._adapter, self._replay, self._batch_size = adapter, replay, batch_size
+    def __init__(self, adapter: Adapter, buffer: ObservationBuffer, batch_size: int, micro_batch_gb: float) -> None:
+        self._adapter, self._buffer, self._batch_size = adapter, buffer, batch_size
         self._micro_batches = MicroBatches(adapter.policy, micro_batch_gb)
 
     def backward(self, rng: np.random.Generator) -> Tensor:
-        """Every rank draws the whole batch, and computes the part whose looks it holds."""
+        """Every rank draws the whole batch, and computes the part whose observations it holds."""
         adapter, count, chances = self._adapter, self._batch_size, self.labels.priority.double().numpy()
         labels = self.labels[torch.from_numpy(rng.choice(len(chances), count, p=chances / chances.sum()))]
         latent = torch.from_numpy(rng.standard_normal((count, 1, adapter.length, adapter.padded_size), np.float32))
@@ -49,7 +49,7 @@ class LabelLoss:
         def loss_of(rows: Tensor) -> Tensor:
             return self._errors(labels[rows], latent[rows], later[rows]) / elements
 
-        return self._micro_batches.backward(loss_of, self._replay.held_here(labels.row).nonzero()[:, 0], self.weight)
+        return self._micro_batches.backward(loss_of, self._buffer.held_here(labels.row).nonzero()[:, 0], self.weight)
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -57,7 +57,7 @@ class LabelLoss:
     def _errors(self, labels: Labels, latent: Tensor, later: Tensor) -> Tensor:
         """Of two estimates: from the `latent` (B, 1, length, D) at t = 1, and from the way to that one at `later`."""
         adapter, device = self._adapter, self._adapter.device
-        velocity = adapter.velocity(self._replay.prefixes(labels.row))
+        velocity = adapter.velocity(self._buffer.prefixes(labels.row))
         labels, latent, later = (
             labels.map(lambda tensor: to_device(tensor, device)),
             latent.to(device),

@@ -1,0 +1,160 @@
+"""From an owner's recordings alone to a better policy at their desk, which flowrl never sees.
+
+Run it again with the same --dir to go on.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from scipy.spatial.transform import Rotation
+
+from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
+from flowrl.adapters.stock import StockPolicy
+from flowrl.base.rates import paired_test
+from flowrl.config import build, cli
+from flowrl.data.recordings import open_dataset, read_logs
+from flowrl.envs.so101.cameras import CameraPose
+from flowrl.envs.so101.env import SO101Env
+from flowrl.envs.so101.kinematics import yaw_matrix
+from flowrl.eval import EvaluationConfig
+from flowrl.evaluation.scoring import evaluate
+from flowrl.rollout.actors import StockActor
+from flowrl.rollout.player import Player
+from flowrl.twin.motion import top_speed
+from hidden_desk import draw_desk, record
+
+PAN_AXIS = np.array([0.0388353, 0, 0])
+# For each size of policy: how it is cloned, the images that it takes, and how it is trained.
+SIZES = {
+    "small": (["expert_steps=1500"], [48, 64], ["preset=twin_small"]),
+    "real": (["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"], [96, 128], ["preset=twin"]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--json", type=Path)
+    parser.add_argument("--dir", type=Path, help="default: outputs/from_recordings/SEED")
+    parser.add_argument("--size", choices=SIZES, default="small", help="real: SmolVLA's backbone, frozen")
+    parser.add_argument("--starts", type=int, default=100)
+    parser.add_argument("--fit-only", action="store_true", help="stop after the twin is fitted")
+    parser.add_argument("--threads", type=int, help="use this many, and no workers, to run beside another desk")
+    flags = parser.parse_args()
+    bench = Bench(flags.dir or Path(f"outputs/from_recordings/{flags.seed}"), flags.threads)
+
+    world, recordings = draw_desk(flags.seed, bench.folder / "desk"), bench.folder / "recordings"
+    if not recordings.exists():
+        record(world, flags.seed, 30, recordings)
+    twin = bench.flowrl("match", "twin", f"dataset={recordings}", f"task={bench.folder / 'desk/owner.yaml'}")
+    result = {"seed": flags.seed, "fit": fit_errors(world, twin)}
+    if not flags.fit_only:
+        result = result | learn(bench, world, flags.size, flags.seed, flags.starts)
+    report(result | provenance(), flags.json)
+
+
+def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int) -> dict[str, Any]:
+    cloning, image_size, training = SIZES[size]
+    suffix, recordings = "" if size == "small" else f"_{size}", bench.folder / "recordings"
+    cloning = [*cloning, f"dataset={recordings}", f"seed={seed}"]
+    twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={image_size}"]
+
+    start = bench.flowrl("starter", f"start{suffix}", *cloning)
+    run = bench.flowrl("train", f"run{suffix}", *twin, *training, f"policy.path={start}", f"seed={seed}")
+    played = {
+        "after": at_the_desk(bench, world, f"after{suffix}", run, starts),
+        "before": at_the_desk(bench, world, f"before{suffix}", start, starts),
+        "zero_noise": at_the_desk(bench, world, f"zero_noise{suffix}", start, starts, zero_noise=True),
+    }
+    going_on = [f"backbone={start}", "train_backbone=true"] if size == "small" else []
+    mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, "episodes=200", "stride=3", *going_on)
+    played["replay_clone"] = at_the_desk(bench, world, f"replays{suffix}", mixed, starts)
+
+    summary = json.loads((run / "summary.json").read_text())
+    units = SO101Env(**world).units
+    speeds = [top_speed(units.to_radians(log.states)) for log in read_logs(open_dataset(str(recordings), "dataset"))]
+    return {
+        "size": size,
+        **{name: percent(played[name]["outcomes"]) for name in ("before", "after", "zero_noise", "replay_clone")},
+        "at_the_desk": {name: figures(each["outcomes"]) for name, each in played.items()},
+        "paired": paired_test(played["after"]["outcomes"], played["before"]["outcomes"]).as_dict(),
+        "in_the_twin": {"before": summary["baseline"], "after": summary["final"]},
+        "top_joint_speed": {"recordings": spread(speeds)}
+        | {name: spread(each["speeds"]) for name, each in played.items()},
+        "table_force": {name: spread(each["forces"]) for name, each in played.items()},
+        "episodes_that_press": {name: sum(force > 3 for force in each["forces"]) for name, each in played.items()},
+        "cost": cost(run),
+    }
+
+
+def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
+    """No recording shows the pan joint's zero, so a fixed camera is also compared with the desk turned by that."""
+    fitted, found = yaml.safe_load((twin / "env/twin.yaml").read_text()), json.loads((twin / "match.json").read_text())
+    turn, cameras = yaw_matrix(np.radians(world["desk"]["joint_offsets"][0])), {}
+    for name in world["cameras"]:
+        true, ours = CameraPose(**world["camera_poses"][name]), CameraPose(**fitted["camera_poses"][name])
+
+        def errors(position: np.ndarray, axes: np.ndarray, ours: CameraPose = ours) -> dict[str, float]:
+            angle = Rotation.from_matrix(axes.T @ ours.axes).magnitude()
+            return {"mm": 1000 * float(np.linalg.norm(position - ours.position)), "degrees": float(np.degrees(angle))}
+
+        cameras[name] = {"mount": true.mount, "fovy": ours.fovy - true.fovy} | errors(
+            np.array(true.position), true.axes
+        )
+        if true.mount == "table":
+            cameras[name]["from_the_base"] = errors(np.array(true.position), true.axes)
+            cameras[name] |= errors(turn @ (true.position - PAN_AXIS) + PAN_AXIS, turn @ true.axes)
+    ours, true = fitted["desk"], world["desk"]
+    return {
+        "cameras": cameras,
+        "joint_zeros_degrees": np.subtract(ours["joint_offsets"], true["joint_offsets"]).tolist(),
+        "table_height_mm": 1000 * (ours["table_height"] - true["table_height"]),
+        "delay_steps": ours["delay"] - true["delay"],
+        "shadows": true["shadows"],
+    } | {name: found[name] for name in ("recordings", "replayed", "replay_episodes", "seconds")}
+
+
+def at_the_desk(
+    bench: Bench, world: dict[str, Any], name: str, policy: Path, starts: int, zero_noise: bool = False
+) -> dict[str, list]:
+    """Each episode's outcome, top joint speed and force on the table, with stock lerobot's loader and sampling."""
+    file = bench.folder / f"{name}_{starts}.json"
+    if not file.exists():
+        desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *bench.machine]
+        config = cli.parse("eval", EvaluationConfig, [*desk, f"policy.path={policy}"])
+        with build.pool(config.env) as pool:
+            adapter = build.adapter(config.policy, pool.spec)
+            actor = StockActor(StockPolicy.of(adapter), adapter, zero_noise)
+            episodes = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + starts)).episodes
+        env = SO101Env(**world)
+        speeds, forces = zip(
+            *(strain(env, each.start.seed, np.concatenate(each.actions)) for each in episodes), strict=True
+        )
+        file.write_text(
+            json.dumps({"outcomes": [each.success for each in episodes], "speeds": speeds, "forces": forces})
+        )
+    return json.loads(file.read_text())
+
+
+def strain(env: SO101Env, seed: int, actions: np.ndarray) -> tuple[float, float]:
+    """The top joint speed, in degrees a second, and the most newtons on the table, each kept up for three steps."""
+    env.render_on_step = env.render_on_reset = False
+    env.reset(seed=seed)
+    states, forces = [], []
+    for action in actions:
+        states.append(env.step(action)[0]["agent_pos"])
+        forces.append(env.watchdog.table_force())
+    held = np.lib.stride_tricks.sliding_window_view(forces, 3).min(1)
+    return top_speed(env.units.to_radians(np.array(states))), float(held.max())
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": float(np.median(values)), "most": max(values)}
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,219 @@
+"""Train a state-based teacher with RL, and distil it into the policy.
+
+1. A small teacher is cloned, from simulator state: from demonstrations if there are any, and else from the policy.
+2. It practises: residual PPO, without rendering.
+3. Episodes are rendered, and each observation is stored with the simulator's state. The teacher drives them until
+   the policy can.
+4. The teacher labels every stored observation afresh, and the policy is fitted to those labels.
+
+This is DAgger (https://arxiv.org/abs/1011.0686) with a privileged teacher (https://arxiv.org/abs/1912.12294).
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
+from flowrl.algorithms.coach import examples
+from flowrl.algorithms.coach.actors import DrivingActor, TeacherActor
+from flowrl.algorithms.coach.practice import Practice
+from flowrl.algorithms.coach.schedule import BEHIND, Schedule
+from flowrl.algorithms.coach.teacher import Examples, Teacher, teacher_inputs
+from flowrl.algorithms.distillation.buffer import Decisions, RecordingActor
+from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
+from flowrl.algorithms.distillation.label_loss import Labels
+from flowrl.base import threads
+from flowrl.base.errors import require, require_within
+from flowrl.base.rates import paired_test
+from flowrl.data.sources import DatasetSource, Source
+from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.rollout.actors import FlowActor
+from flowrl.rollout.player import Stop, never
+from flowrl.rollout.records import Episode, Rollout, Start
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class CoachConfig(DistillationConfig):
+    practice_rounds: int | None = None  # per iteration; unset: at first until it stops improving, and then a few
+    practice_episodes: int = 128  # per round, over all ranks
+    practice_noise: float | None = None  # in normalised units; unset: what the teacher tolerates
+    demonstrations: str | None = None  # a dataset with simulator state to clone the teacher from; a twin has its own
+    replay_episodes: int = 500  # in a twin: how many starts the recordings are bent to, for cloning the teacher
+    recordings_share: float = 0.2  # in a twin: of each batch, for the recorded frames with the teacher's labels
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within("algo", self, practice_rounds=(0, 10_000), practice_episodes=(2, 100_000))
+        require_within("algo", self, practice_noise=(1e-4, 10), replay_episodes=(1, 100_000), recordings_share=(0, 0.9))
+
+
+@dataclass(frozen=True)
+class CoachedRollout(Rollout):
+    """Its `episodes` are the policy's own."""
+
+    others: list[Episode]  # whose observations were stored too: those that the teacher drove, and recordings
+
+
+class Coaching(Algorithm[CoachedRollout]):
+    def __init__(self, config: CoachConfig, setup: Setup) -> None:
+        _check(setup)
+        self._config, self._setup = config, setup
+        self._adapter, self._player = setup.policy.adapter, setup.player
+        self._source: Source | None = setup.replays
+        if config.demonstrations:
+            self._source = DatasetSource(config.demonstrations, self._player.spec)
+        self.needs_successes = self._source is None
+        self._distiller = Distiller(config, setup)
+        self.optimiser = self._distiller.optimiser
+        self._schedule = Schedule(config.practice_rounds, self._player.spec.max_steps)
+        self._practice: Practice | None = None
+
+    def warm_start(self, stop: Stop) -> None:
+        """With demonstrations, the teacher needs no success from the policy, and is ready before that first plays."""
+        if self._source is None:
+            return
+        rng = np.random.default_rng([self._setup.seed, 4])
+        shown = examples.demonstrate(self._source, self._config.replay_episodes, self._player, stop)
+        self._schedule.limit_steps([len(episode.actions) for episode in shown])
+        with threads.limited(1):  # more only slow so small a network down
+            practice = self._clone(examples.of_demonstrations(shown, self._adapter), rng, stop)
+            self._practise(practice, rng, stop)
+        self._practice = practice
+
+    def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> CoachedRollout:
+        buffer, steps = self._distiller.buffer, self._schedule.steps
+        buffer.experience.begin(iteration.number)
+        driven, others = 0, []
+        if self._source and self._practice:
+            driven = int(self._schedule.driven_share() * len(starts))
+            if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
+                others += examples.store_recordings(self._source, buffer, self._player)
+            if driven:
+                driver = DrivingActor(self._practice.teacher, self._adapter, buffer)
+                others += self._player.play(driver, starts[:driven], stop, steps=steps).episodes
+        actor = RecordingActor(FlowActor(self._distiller.sampler), buffer, teacher_inputs)
+        own = self._player.play(actor, starts[driven:], stop, steps=steps)
+        return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
+
+    def learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
+        stored = [*rollout.others, *rollout.episodes]
+        decisions = self._distiller.buffer.keep(stored, [episode.success for episode in stored], iteration.number)
+        if decisions is None:
+            return {}
+        if self._practice is None and not decisions.reward.any():
+            self._schedule.note_no_success(iteration.number)
+            return {}
+        self._schedule.limit_steps([episode.steps for episode in rollout.episodes if episode.success])
+
+        began, metrics = time.perf_counter(), {}
+        with threads.limited(1):
+            practice = self._practice or self._clone(examples.of_the_policy(decisions), iteration.rng)
+            self._practice = practice
+            if self._schedule.has_mastered():
+                success = self._schedule.successes[-1][1]
+            else:
+                self._practise(practice, iteration.rng)
+                success = metrics["coach/success"] = practice.test(iteration.rng)
+            would_harm = not success or (success < rollout.success - BEHIND and self._is_worse(practice, rollout))
+        self._schedule.successes.append((rollout.success, success))
+        metrics |= {"coach/noise": practice.teacher.sigma.item(), "coach/rounds": len(practice.successes)}
+        metrics |= {"time/practice": time.perf_counter() - began}
+        if self._source:
+            metrics["coach/driven_episodes"] = sum(bool(episode.steps) for episode in rollout.others)
+        elif not success:
+            self._practice = None  # practice cannot start from nothing, so clone the policy again, on more data
+        if would_harm:
+            return metrics
+        return metrics | self._distiller.distil(self._label(practice.teacher, decisions), iteration)
+
+    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop = never) -> Practice:
+        practice = self._blank(shown.inputs.shape[1], seed=int(rng.integers(2**31)))
+        practice.teacher.clone(shown, rng)
+        practice.size_noise(rng, self._config.practice_noise, stop)
+        return practice
+
+    def _blank(self, inputs: int, seed: int = 0) -> Practice:
+        adapter = self._adapter
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            teacher = Teacher(inputs, len(self._player.spec.first_state), adapter.executed, adapter.action_size)
+        return Practice(
+            teacher, adapter, self._player, self._schedule, self._config.practice_episodes, self._setup.seed
+        )
+
+    def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop = never) -> None:
+        for _ in self._schedule.rounds(practice.successes):
+            practice.round(rng, stop=stop)
+        # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
+        self._player.world.broadcast(practice.teacher.state_dict().values())
+
+    def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
+        """Than the policy, on the same starts and within the same time."""
+        actor, steps = TeacherActor(practice.teacher, self._adapter, explores=False), self._schedule.steps
+        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=steps)
+        solved = {episode.start for episode in played.episodes if episode.success}
+        teacher = [episode.start in solved for episode in rollout.episodes]
+        return paired_test(
+            teacher, [episode.success and episode.steps <= steps for episode in rollout.episodes]
+        ).is_loss()
+
+    @torch.no_grad()
+    def _label(self, teacher: Teacher, decisions: Decisions) -> Labels:
+        chunks, priority = teacher(decisions.observed), torch.ones(len(decisions))
+        recorded, share = decisions.executed == 0, self._config.recordings_share
+        if recorded.any() and not recorded.all():
+            priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
+        return Labels(decisions.row, chunks, torch.full((len(decisions),), chunks.shape[1]), priority)
+
+    def advice(self) -> str | None:
+        can_unfreeze = bool(self._adapter.backbone_modules)
+        return self._schedule.advice(self._config.train_backbone, can_unfreeze)
+
+    def probe(self, rollout: CoachedRollout, iterations: int, episodes: int) -> Probe:
+        distilling = self._distiller.probe(rollout, iterations, episodes)
+        assert self._distiller.buffer.decisions is not None
+        self._schedule.limit_steps([episode.steps for episode in rollout.episodes if episode.success])
+        practice, began = self._blank(self._distiller.buffer.decisions.observed.shape[1]), time.perf_counter()
+        played = min(len(rollout.episodes), self._config.practice_episodes)
+        practice.round(np.random.default_rng(0), played)
+        per_episode = (time.perf_counter() - began) / played
+        unrendered = self._schedule.expected_rounds(iterations) * self._config.practice_episodes
+        unrendered += self._config.replay_episodes if self._setup.replays else 0
+        return replace(distilling, learning_seconds=distilling.learning_seconds + unrendered * per_episode)
+
+    def saved(self) -> None:
+        self._distiller.buffer.remove_old_files()
+
+    def state_dict(self) -> dict[str, Any]:
+        practice = self._practice and self._practice.state_dict()
+        return self._distiller.state_dict() | self._schedule.state_dict() | {"practice": practice}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._distiller.load_state_dict(state)
+        self._schedule.load_state_dict(state)
+        if saved := state["practice"]:
+            self._practice = self._blank(len(saved["coach"]["mean"]))
+            self._practice.load_state_dict(saved)
+
+
+def _check(setup: Setup) -> None:
+    require(
+        setup.player.spec.privileged_size,
+        "algo=coach needs simulator state, and this env offers none. Name its parts in env.privileged, give the "
+        "env a privileged_state() method that returns it as numbers, or use algo=imitate or algo=ppo.",
+    )
+    require(
+        setup.player.judge is None,
+        "The coach practises without rendering, so a reward model cannot judge it. Use reward=env, or algo=imitate.",
+    )
+    require(
+        setup.noise == SmoothConfig(),
+        "The coach sizes its own noise. Remove the `noise` settings, or set algo.practice_noise.",
+    )

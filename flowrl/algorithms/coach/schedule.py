@@ -1,0 +1,101 @@
+"""How long the teacher practises, how long episodes last, who drives them, and when to give advice or give up."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import mean, median
+from typing import Any
+
+from flowrl.base.errors import NO_SUCCESS_REMEDY, require
+
+BEHIND = 0.1  # in success
+_FAR_BEHIND = 0.2
+_WINDOW, _LONG_WINDOW = 3, 9  # rounds or iterations, over which success is averaged to see whether it still rises
+_RISE = 0.02  # less than this from one window to the next is a plateau
+_FIRST_ROUNDS = range(12, 41)
+_LATER_ROUNDS, _LATER_ROUNDS_IF_WEAK, _WEAK = 2, 6, 0.9
+_MASTERY = 0.97
+# Many simulators allow far more time than their tasks need, and a failure would spend it all going nowhere.
+_PATIENCE, _ENOUGH_SUCCESSES = 2, 5  # in lengths of a typical success
+_MOST_DRIVEN, _TAKES_OVER_AT = 0.875, 0.7  # shares: of the episodes, and of the teacher's success
+_ITERATIONS_WITHOUT_SUCCESS = 3
+
+
+class Schedule:
+    """`rounds` is the user's number for each iteration, if they gave one, and `max_steps` the env's time limit."""
+
+    def __init__(self, rounds: int | None, max_steps: int) -> None:
+        self._rounds = rounds
+        self._is_limited = False
+        self.steps = max_steps  # after which a training episode is given up
+        self.successes: list[tuple[float, float]] = []  # the policy's and the teacher's, in each iteration
+
+    def limit_steps(self, lengths: Sequence[int]) -> None:
+        """Set `steps`, once, from the lengths of successful episodes."""
+        if not self._is_limited and len(lengths) >= _ENOUGH_SUCCESSES:
+            self.steps = min(self.steps, math.ceil(_PATIENCE * median(lengths)))
+            self._is_limited = True
+
+    def rounds(self, record: Sequence[float]) -> Iterator[object]:
+        """Yields once for each round that is due now. `record` holds each round's success, and grows meanwhile."""
+        if self._rounds is not None:
+            yield from range(self._rounds)
+        elif not record:
+            while len(record) < _FIRST_ROUNDS.start or (len(record) < _FIRST_ROUNDS[-1] and _rises(record)):
+                yield None
+        elif self.successes:
+            _, last_success = self.successes[-1]
+            can_gain = last_success < _WEAK and _rises(record, _LONG_WINDOW)  # some starts may be out of reach
+            yield from range(_LATER_ROUNDS_IF_WEAK if can_gain else _LATER_ROUNDS)
+
+    def expected_rounds(self, iterations: int) -> float:
+        """In a whole run, with a test in each iteration."""
+        if self._rounds is None:
+            return mean(_FIRST_ROUNDS) + iterations * (1 + _LATER_ROUNDS)
+        return iterations * (1 + self._rounds)
+
+    def has_mastered(self) -> bool:
+        """Then more practice would only move the labels about. One good test could be luck."""
+        passed = [teacher >= _MASTERY for _, teacher in self.successes[-2:]]
+        return self._rounds is None and passed == [True, True]
+
+    def driven_share(self) -> float:
+        """DAgger's beta. The policy always plays some episodes, which show when it can take over."""
+        policy, teacher = self.successes[-1] if self.successes else (0, 1)
+        return max(0.0, _MOST_DRIVEN * (1 - policy / (_TAKES_OVER_AT * teacher))) if teacher else 0.0
+
+    def note_no_success(self, iteration: int) -> None:
+        require(
+            iteration + 1 < _ITERATIONS_WITHOUT_SUCCESS,
+            f"Stopping, because no episode has succeeded in {iteration + 1} iterations, so there is nothing to clone a "
+            f"teacher from. {NO_SUCCESS_REMEDY}",
+        )
+
+    def advice(self, trains_backbone: bool, could_train_backbone: bool) -> str | None:
+        if len(self.successes) < 2 * _WINDOW:
+            return None
+        policy, teacher = (list(column) for column in zip(*self.successes, strict=True))
+        ours, theirs = mean(policy[-_WINDOW:]), mean(teacher[-_WINDOW:])
+        if theirs < ours - BEHIND or not theirs:
+            return (
+                f"The teacher succeeds in only {theirs:.0%} of episodes, too few to learn from. Check that the "
+                "env's privileged_state() holds all that the task depends on, goals included, or use algo=imitate."
+            )
+        if ours > theirs - _FAR_BEHIND or _rises(policy):
+            return None
+        stalled = f"The policy has stalled at {ours:.0%}, far under its teacher's {theirs:.0%}."
+        if trains_backbone or not could_train_backbone:
+            return f"{stalled} Its cameras may not show what the teacher knows: check their poses and their size."
+        return f"{stalled} The frozen backbone is the ceiling. Start a new run from it with algo.train_backbone=true."
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"successes": self.successes, "steps": self.steps, "is_limited": self._is_limited}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The second release saved no `is_limited`, and its first runs no `steps`."""
+        steps = state.get("steps", self.steps)
+        self._is_limited = state.get("is_limited", steps < self.steps)
+        self.successes, self.steps = list(state["successes"]), steps
+
+
+def _rises(successes: Sequence[float], window: int = _WINDOW) -> bool:
+    return mean(successes[-window:]) > mean(successes[-2 * window : -window]) + _RISE
