@@ -30,8 +30,12 @@ from hidden_desk import draw_desk, record
 PAN_AXIS = np.array([0.0388353, 0, 0])
 # For each size of policy: how it is cloned, the images that it takes, and how it is trained.
 SIZES = {
-    "small": (["expert_steps=1500"], [48, 64], ["preset=twin_small"]),
-    "real": (["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"], [96, 128], ["preset=twin"]),
+    "small": (["expert_steps=1500"], [48, 64], ["preset=small_policy"]),
+    "real": (
+        ["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"],
+        [96, 128],
+        ["train.iterations=14", "eval.episodes=32", "eval.validation_episodes=0"],
+    ),
 }
 
 
@@ -64,7 +68,7 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int
     twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={image_size}"]
 
     start = bench.flowrl("starter", f"start{suffix}", *cloning)
-    run = bench.flowrl("train", f"run{suffix}", *twin, *training, f"policy.path={start}", f"seed={seed}")
+    run = bench.flowrl("train", f"run{suffix}", *twin, "algo=coach", *training, f"policy.path={start}", f"seed={seed}")
     played = {
         "after": at_the_desk(bench, world, f"after{suffix}", run, starts),
         "before": at_the_desk(bench, world, f"before{suffix}", start, starts),

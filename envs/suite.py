@@ -152,7 +152,12 @@ class LeRobotSuite(ForeignEnv):
         state = super().privileged_state()
         if self.task_count == 1 or not len(state):
             return state
-        return np.pad(state[:_SUITE_STATE_SIZE], (0, max(0, _SUITE_STATE_SIZE - len(state))))
+        require(
+            len(state) <= _SUITE_STATE_SIZE,
+            f"A task has {len(state):,} numbers of simulator state, and a suite has room for {_SUITE_STATE_SIZE:,}. "
+            "Name the parts that matter in env.privileged, or train on one task.",
+        )
+        return np.pad(state, (0, _SUITE_STATE_SIZE - len(state)))
 
     def render(self) -> Any:
         if self._paint is None:

@@ -22,8 +22,20 @@ def train(config: TrainingConfig) -> Summary | None:
     return summary
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Exits with 1 if any job's result is worse than its starting policy."""
     summaries: list[Summary] = []
-    # A signal also ends a multirun, rather than only its present job.
-    cli.run("train", TrainingConfig, lambda config: summaries.append(train(config) or sys.exit()))
-    sys.exit(int(any(summary.change and summary.change.is_loss() for summary in summaries)))
+
+    def job(config: TrainingConfig) -> None:
+        summary = train(config)
+        if summary is None:
+            sys.exit()  # a signal ends a multirun too, rather than only its present job
+        summaries.append(summary)
+
+    cli.run("train", TrainingConfig, job)
+    any_is_worse = any(summary.change and summary.change.is_loss() for summary in summaries)
+    sys.exit(int(any_is_worse))
+
+
+if __name__ == "__main__":
+    main()

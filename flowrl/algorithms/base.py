@@ -13,7 +13,7 @@ from flowrl.data.sources import Source
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import NoiseConfig
 from flowrl.rewards.returns import Reward
-from flowrl.rollout.player import Player, Stop
+from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Rollout, Start
 from flowrl.rollout.store import MemoryConfig
 
@@ -42,6 +42,7 @@ class Iteration:
     rng: np.random.Generator  # the same on every rank
     step_scale: float = 1.0  # halved each time that the run has had to fall back
     is_last: bool = False
+    stop: Stop = never  # for learning that plays episodes
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Algorithm[R: Rollout](ABC):
 
     @abstractmethod
     def learn(self, rollout: R, iteration: Iteration) -> dict[str, float]:
-        """Change the weights, and return the figures to log."""
+        """Change the weights, and return the metrics to log. Interrupting this must not change `state_dict` either."""
 
     @abstractmethod
     def probe(self, rollout: R, iterations: int, episodes: int) -> Probe:
@@ -85,6 +86,10 @@ class Algorithm[R: Rollout](ABC):
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The weights have gone back to those of this earlier `state`. Take back what was learned along with them."""
+        self.optimiser.load_state_dict(state)
 
     def saved(self) -> None:  # noqa: B027
         """The state has reached the disk, so files that only older ones need may go."""

@@ -58,9 +58,8 @@ def _chosen(group: str, settings: object, *arguments: object) -> Any:
 
 def env_for(env: EnvConfig, policy: PolicyConfig) -> EnvConfig:
     """The env's settings, with what they leave to the checkpoint filled in."""
-    if isinstance(
-        env, SO101Config
-    ):  # so that a run finds its files from any folder; release 0.1 saved `meshes` as given
+    if isinstance(env, SO101Config):
+        # So that a run finds its files from any folder. Release 0.1 saved `meshes` as given.
         env = replace(with_absolute_paths(env), meshes=env.meshes)
     if not isinstance(env, SO101Config | ForeignConfig) or env.image_size is not None:
         return env
@@ -132,13 +131,16 @@ def training_player(simulation: Simulation, config: RewardConfig, world: World |
 
 
 def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: Path) -> Algorithm:
+    name = choice_of("algo", config.algo)
     require(
         player.spec.has_potential or not getattr(config.reward, "shaping", 0),
         "reward.shaping needs an env with a potential() method. Set reward.shaping=0.",
     )
     require(
-        hasattr(config.algo, "gamma") or not isinstance(config.reward, EnvReward) or config.reward == EnvReward(),
-        f"algo={choice_of('algo', config.algo)} learns from success alone. Remove reward.dense and reward.shaping.",
+        CHOICES["algo"][name].takes_env_rewards
+        or not isinstance(config.reward, EnvReward)
+        or config.reward == EnvReward(),
+        f"algo={name} learns from success alone. Remove reward.dense and reward.shaping.",
     )
     policy = flow(loaded, config.noise)
     memory = config.memory.halved() if config.demos.dataset else config.memory  # one half is for the demonstrations

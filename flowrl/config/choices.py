@@ -26,9 +26,11 @@ class Choice:
     settings: type
     build: Callable[..., Any]  # takes the settings first
     defaults: Mapping[str, Any] = field(default_factory=dict)  # that it changes, by group
+    takes_env_rewards: bool = False  # of an algorithm: whether it can learn from more than success
+    full_size_preset: str = "full_size"  # of an algorithm: what `preset=full_size` stands for
 
 
-def _few_looks(iterations: int) -> dict[str, Any]:
+def _few_episodes(iterations: int) -> dict[str, Any]:
     return {"train": {"iterations": iterations, "episodes": 64}, "eval": {"every": iterations // 2}}
 
 
@@ -44,10 +46,10 @@ CHOICES: dict[str, dict[str, Choice]] = {
         "sde": Choice(SDEConfig, sde_noise),
     },
     "algo": {
-        "ppo": Choice(PPOConfig, ppo),
-        "grpo": Choice(GRPOConfig, grpo),
-        "coach": Choice(CoachConfig, Coaching, _few_looks(12)),
-        "imitate": Choice(ImitateConfig, Imitation, _few_looks(16)),
+        "ppo": Choice(PPOConfig, ppo, takes_env_rewards=True),
+        "grpo": Choice(GRPOConfig, grpo, takes_env_rewards=True),
+        "coach": Choice(CoachConfig, Coaching, _few_episodes(12), full_size_preset="full_size_coach"),
+        "imitate": Choice(ImitateConfig, Imitation, _few_episodes(16), full_size_preset="full_size_coach"),
     },
     "reward": {  # each builds the model that scores frames
         "env": Choice(EnvReward, lambda *_: None),

@@ -19,7 +19,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from flowrl.base.errors import FlowRLError, require
-from flowrl.config.choices import CHOICES
+from flowrl.config.choices import CHOICES, choice_of
 from flowrl.config.saved import saved_settings
 from flowrl.config.user_files import UserFiles
 
@@ -59,7 +59,8 @@ def compose(name: str, arguments: Sequence[str], folder: str | None = None, job:
     if is_full_size and saved:  # a run that is resumed has saved what it stood for when the run began
         overrides = [override for override in overrides if not override.startswith("preset=")]
     elif is_full_size:
-        overrides.append("preset=full_size_coach" if "teach_steps" in config.algo else "preset=full_size")
+        algorithm = CHOICES["algo"][choice_of("algo", OmegaConf.to_object(config.algo))]
+        overrides.append(f"preset={algorithm.full_size_preset}")
     if not saved and early == overrides:
         return config
     if not saved:

@@ -48,7 +48,7 @@ class CheckReport(Result):
             "Actions out of range": f"{self.clipped:.1%}",
             "Ratio before updates": self.ratio_error is not None and f"within {self.ratio_error:.1e} of 1",
             "Expected time": f"{self.minutes:.0f} minutes",
-            "Expected memory": f"{self.ram_gb:.1f} GB of RAM{gpu}; {self.prefixes_gb:.2f} GB of stored looks",
+            "Expected memory": f"{self.ram_gb:.1f} GB of RAM{gpu}; {self.prefixes_gb:.2f} GB of stored observations",
         }
         lines = [f"{name + ':':23}{figure}" for name, figure in figures.items() if figure]
         warnings = [f"Warning: {warning}" for warning, applies in self._warnings().items() if applies]

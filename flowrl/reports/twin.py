@@ -53,10 +53,10 @@ class TwinReport(Result):
         if self.replayed < self.recordings / 2:
             lines.append("Warning: few recordings replay. Check the objects' sizes and the goal in the task file.")
         lines += ["Not determined:", *(f"  {note}" for note in self.undetermined)]
-        train = ["python", "-m", "flowrl.train", f"--config-dir={self.folder}", "env=twin", "preset=twin"]
+        train = ["python", "-m", "flowrl.train", f"--config-dir={self.folder}", "env=twin", "algo=coach"]
         lines.append(f"Look at cameras.png and servos.png in {self.folder}.")
         if self.replayed:
-            lines.append(f"Then train in the twin:\n{shlex.join(train)} policy.path=YOUR_CHECKPOINT")
+            lines.append(f"Then train in the twin:\n{shlex.join(train)} preset=full_size policy.path=YOUR_CHECKPOINT")
         else:
             lines.append(
                 "Without a replay, the coach needs algo.demonstrations, or a policy that succeeds in the twin."

@@ -1,6 +1,7 @@
-"""A store of looks that lasts from one iteration to the next, and through a resume on any number of ranks."""
+"""A store of observations that lasts from one iteration to the next, and through a resume on any number of ranks."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,14 +38,13 @@ class Experience[B: Batch](Store[B]):
             sync(file)
         except (OSError, SafetensorError) as error:
             raise FlowRLError(
-                f"Cannot store looks in {self._files}: {error}. Free some disk space, then resume the run."
+                f"Cannot store observations in {self._files}: {error}. Free some disk space, then resume the run."
             ) from error
         return super().add(batch)
 
     def load(self, iterations: range) -> None:
         """Hold this rank's share of these iterations' files, and nothing else. One that is damaged is left out."""
-        self._rows.clear()
-        self.bytes = dict.fromkeys(self.bytes, 0)
+        self.drop_before(math.inf)
         files = sorted(file for file in self._files.glob("*.safetensors") if _iteration_of(file) in iterations)
         for file in files[self._world.rank :: self._world.size]:
             try:
@@ -53,6 +53,10 @@ class Experience[B: Batch](Store[B]):
                 continue
             self._next_row = int(file.stem)
             super().add(batch)
+
+    def forget_before(self, iteration: int) -> None:
+        """Their files stay, until `remove_before`."""
+        self.drop_before(iteration * _PER_ITERATION)
 
     def remove_before(self, iteration: int) -> None:
         self._world.on_main(lambda: self._remove(lambda made_in: made_in < iteration))

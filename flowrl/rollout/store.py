@@ -1,4 +1,4 @@
-"""Keeps looks within a memory budget: on the device, then in RAM, then on disk."""
+"""Keeps observations or prefixes within a memory budget: on the device, then in RAM, then on disk."""
 
 import functools
 import os
@@ -18,8 +18,8 @@ from flowrl.base.memory import GB
 
 @dataclass
 class MemoryConfig:
-    device_gb: float = 2.0  # for stored looks on a GPU; unused on a CPU
-    ram_gb: float = 8.0  # for stored looks in RAM; the rest are read from the run folder
+    device_gb: float = 2.0  # for stored observations on a GPU; unused on a CPU
+    ram_gb: float = 8.0  # for stored observations in RAM; the rest are read from the run folder
     micro_batch_gb: float = 2.0  # for the activations of one forward and backward pass
 
     def __post_init__(self) -> None:
@@ -37,6 +37,7 @@ class Store[B: Batch]:
         self._limits = {"device": 0 if device.type == "cpu" else budget.device_gb * GB, "ram": budget.ram_gb * GB}
         self.bytes = {"device": 0, "ram": 0, "disk": 0}
         self._rows: dict[int, B | Callable[[], B]] = {}  # a row, or the function that reads it from the disk
+        self._batches: dict[range, tuple[str, int]] = {}  # the tier and the bytes of each batch of rows
         self._next_row = 0
         self._file: IO[bytes] | None = None
 
@@ -55,7 +56,15 @@ class Store[B: Batch]:
         self._rows.update(zip(numbers, rows, strict=True))
         self._next_row = numbers.stop
         self.bytes[tier] += batch.nbytes
+        self._batches[numbers] = tier, batch.nbytes
         return numbers
+
+    def drop_before(self, first_kept: float) -> None:
+        for numbers in [numbers for numbers in self._batches if numbers.stop <= first_kept]:
+            tier, size = self._batches.pop(numbers)
+            self.bytes[tier] -= size
+            for row in numbers:
+                del self._rows[row]
 
     def gather(self, rows: list[int]) -> B:
         found = (self._rows[row] for row in rows)
@@ -71,6 +80,7 @@ class Store[B: Batch]:
 
     def close(self) -> None:
         self._rows.clear()
+        self._batches.clear()
         if self._file is not None:
             self._file.close()
 

@@ -40,6 +40,11 @@ class Progress:
         kept = {name: value for name, value in metrics.items() if name.startswith(_IN_HISTORY)}
         self.history.append({"iteration": self.iteration, "episodes": self.episodes, "seconds": self.seconds} | kept)
 
+    def forget_the_best(self) -> None:
+        self.best_iteration = self.iteration
+        self.best_success = 0.0
+        self.best_outcomes = []
+
     def count_faults(self, rollout: Rollout, metrics: Mapping[str, float], limit: int) -> None:
         """Stop the run after `limit` iterations in a row that lost most of their episodes or optimiser steps."""
         skipped = round(metrics.get("faults/skipped_steps", 0))

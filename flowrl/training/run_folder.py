@@ -62,7 +62,19 @@ class RunFolder:
                 f"{self.last} is missing. Link or copy {self._steps / f'{newest:06d}'} there, then resume again.",
             )
             return None
-        file = self.last / RL_STATE
+        state = self.read_state(self.last)
+        then = state["identity"]  # a setting that is newer than the run is not in it, and may have any value
+        now = then if identity is None else identity
+        changed = [f"{key} was {then[key]!r}, now {now.get(key)!r}" for key in then if then[key] != now.get(key)]
+        require(
+            not changed,
+            f"Cannot resume {self.path}: {'; '.join(changed[:6])}. Use the settings in its config.yaml, or "
+            f"start a new run with policy.path={self.last}.",
+        )
+        return state
+
+    def read_state(self, checkpoint: Path) -> dict[str, Any]:
+        file = checkpoint / RL_STATE
         try:
             state = torch.load(file, map_location="cpu", weights_only=True)
             version = state["format_version"]
@@ -75,15 +87,10 @@ class RunFolder:
             version in range(1, FORMAT_VERSION + 1),
             f"{file} has format version {version}, and this flowrl reads up to {FORMAT_VERSION}. Upgrade flowrl.",
         )
-        then = state["identity"]  # a setting that is newer than the run is not in it, and may have any value
-        now = then if identity is None else identity
-        changed = [f"{key} was {then[key]!r}, now {now.get(key)!r}" for key in then if then[key] != now.get(key)]
-        require(
-            not changed,
-            f"Cannot resume {self.path}: {'; '.join(changed[:6])}. Use the settings in its config.yaml, or "
-            f"start a new run with policy.path={self.last}.",
-        )
         return state
+
+    def has(self, iteration: int) -> bool:
+        return f"{iteration:06d}" in self._step_names()
 
     def save(self, iteration: int, adapter: Adapter, state: dict[str, Any], best: int) -> None:
         """Write a checkpoint, make it `last`, and point `best` at that of iteration `best`."""

@@ -97,6 +97,7 @@ class Trainer:
             rng=np.random.default_rng([config.seed, progress.iteration, 1]),
             step_scale=0.5 ** len(progress.fallbacks),
             is_last=progress.iteration + 1 == config.train.iterations,
+            stop=stop,
         )
         env_seeds = seeds.training_starts(config.seed, iteration.number, config.train.episodes // algorithm.group_size)
         starts = [Start(seed, member) for seed in env_seeds for member in range(algorithm.group_size)]
@@ -157,7 +158,7 @@ class Trainer:
             )
             log.warning(message, 100 * progress.best_success, 100 * score.share, progress.best_iteration)
             self._adapter.set_trained(read_weights(self._folder.best))
-            self._algorithm.optimiser.rounding.restart()
+            self._algorithm.restore(self._folder.read_state(self._folder.best)["learner"])
             progress.fallbacks.append(progress.iteration)
         by_task = {f"held_out_tasks/{task}": rate.share for task, rate in score.tasks.items()}
         return {"held_out/success": score.share, "held_out/jerk": score.jerk, "held_out/fell_back": dropped} | by_task
@@ -228,7 +229,11 @@ class Trainer:
         if not self._examiner.has_baseline:
             self._examiner.measure_baseline(never)
         elif (self._folder.path / summary.FILE).is_file():
-            self._concluded = Summary.read(self._folder.path)
+            concluded = Summary.read(self._folder.path)
+            is_on_these_starts = concluded.baseline == self.progress.baseline
+            self._concluded = concluded if is_on_these_starts else None
+        if not self._folder.has(self.progress.best_iteration):  # it was pruned while validation was off
+            self.progress.forget_the_best()
         self._adapter.set_trained(read_weights(self._folder.last))
         self._algorithm.load_state_dict(algorithm_state)
         self._algorithm.noise_scale, self._saved = self.progress.noise_scale, self.progress.iteration

@@ -8,8 +8,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
+from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.config import build
+from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Player
 from support.commands import COACH, run_command, toy_arguments, train
 from support.models import load, save_smolvla, unit_stats
@@ -80,7 +82,25 @@ def test_a_run_goes_on_without_looks_that_were_deleted_or_damaged(whole, tiny, t
     assert "6 stored observations are missing" in capsys.readouterr().err
 
 
-def test_old_looks_are_dropped(tiny, tmp_path):
+def test_a_stop_is_heard_during_practice_and_loses_nothing(whole, tiny, tmp_path):
+    arguments = toy_arguments(tiny, tmp_path / "run", *SHORT, "run.save_every=10")
+    start_process(
+        train_until_signal, arguments, "flowrl.algorithms.coach.practice.Practice.round", 4, signal.SIGTERM
+    ).join()
+    assert torch.load(tmp_path / "run/last/rl_state.pt")["progress"]["iteration"] == 1
+    train(tiny, tmp_path / "run", *SHORT, "run.resume=true")
+    assert weights(tmp_path / "run") == weights(whole)
+
+
+def test_an_unlucky_test_does_not_cost_the_teacher_its_practice(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(Practice, "test", lambda *_: 0.01)
+    train(tiny, tmp_path / "run", *SHORT)
+    assert scalars(tmp_path / "run", "coach/rounds") == [2, 4, 6]
+    assert len(scalars(tmp_path / "run", "loss/labels")) == 3
+
+
+def test_old_observations_are_dropped_without_reading_the_others_again(tiny, tmp_path, monkeypatch):
+    monkeypatch.delattr(Experience, "load")
     train(tiny, tmp_path / "run", *SHORT, "algo.keep_iterations=1")
     assert max(scalars(tmp_path / "run", "train/labels")) <= 8 * 3
     assert {file.name[:6] for file in (tmp_path / "run/looks").iterdir()} == {"000002"}

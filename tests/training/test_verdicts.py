@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 from flowrl.algorithms.policy_gradient.algorithm import PolicyGradient
 from support.commands import run_command, toy_arguments, train
@@ -56,3 +57,34 @@ def test_other_test_starts_on_resuming_get_a_baseline_of_their_own(tiny, tmp_pat
     train(tiny, tmp_path / "run", "train.iterations=1")
     resumed = train(tiny, tmp_path / "run", "train.iterations=2", "run.resume=true", *others)
     assert resumed["baseline"] == train(tiny, tmp_path / "fresh", "train.iterations=0", *others)["baseline"]
+
+
+def test_a_summary_is_of_the_test_starts_that_were_asked_for(tiny, tmp_path, push):
+    push(3)
+    first = train(tiny, tmp_path / "run", "train.iterations=1")
+    other = train(tiny, tmp_path / "run", "train.iterations=1", "run.resume=true", "eval.first_seed=7000")
+    again = train(tiny, tmp_path / "run", "train.iterations=1", "run.resume=true", "eval.first_seed=1000")
+    assert again["baseline"] == first["baseline"] != other["baseline"]
+
+
+def test_best_stays_a_checkpoint_when_validation_is_turned_on_later(tiny, tmp_path, push):
+    push(0, 0, 0)
+    train(tiny, tmp_path / "run", "train.iterations=3", "eval.validation_episodes=0")
+    train(tiny, tmp_path / "run", "train.iterations=3", "run.resume=true")
+    assert (tmp_path / "run/best/model.safetensors").is_file()
+
+
+def test_going_back_to_the_best_also_restores_the_optimiser_and_the_critic(tiny, tmp_path, monkeypatch):
+    learn = PolicyGradient.learn
+
+    def learn_and_collapse(algorithm, rollout, iteration):
+        metrics = learn(algorithm, rollout, iteration)
+        algorithm.learner.policy.adapter.policy.model.action_out_proj.bias.data[0] += (-3, 12)[iteration.number]
+        return metrics
+
+    monkeypatch.setattr(PolicyGradient, "learn", learn_and_collapse)
+    summary = train(tiny, tmp_path / "run", *SETTINGS, "eval.validation_episodes=30", "algo.critic_warmup=0")
+    assert (summary["fallbacks"], summary["best_iteration"]) == ([2], 1)
+    last, best = (torch.load(tmp_path / "run" / name / "rl_state.pt")["learner"] for name in ("last", "best"))
+    assert last["estimator"]["fits"] == 1
+    torch.testing.assert_close(last["optimizers"][0]["state"], best["optimizers"][0]["state"])

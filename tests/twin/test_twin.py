@@ -115,7 +115,7 @@ def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_p
     small = ["env.image_size=[48,64]", "env.workers=0", "env.batch=4", "train.iterations=1", "train.episodes=4"]
     small += ["algo.replay_episodes=16", "algo.practice_rounds=1", "algo.practice_episodes=8", "algo.teach_steps=1"]
     small += ["algo.practice_noise=0.01", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]
-    arguments = ["env=twin", "preset=twin_small", "policy.path=start", "run.dir=run", *small]
+    arguments = ["env=twin", "algo=coach", "preset=small_policy", "policy.path=start", "run.dir=run", *small]
     summary = api.train(api.settings(*arguments, config_dir=str(folder / "twin")))
     assert (summary.train_episodes, summary.physics_episodes) == (4, 16 + 3 * 8)
     stored = sum(len(load_file(file)["state"]) for file in (tmp_path / "run/looks").iterdir())

@@ -26,6 +26,7 @@ SMALL = {
         "algo.practice_noise=0.05",
         "algo.teach_steps=1",
     ],
+    "env=twin": ["algo.replay_episodes=8"],
     "algo=imitate": ["algo.teach_steps=1"],
     "env=metaworld": ["env.max_steps=80"],
     "eval": [*ENV, "eval.episodes=1"],
@@ -36,7 +37,6 @@ SMALL = {
     "starter": ["backbone_episodes=3", "backbone_steps=1", "episodes=1", "expert_steps=1"],
     "compare": [f"shared={shlex.join(TRAIN)}", "seeds=[0]"],
 }
-SMALL["preset=twin_small"] = [*SMALL["algo=coach"], "algo.replay_episodes=8"]
 # These need a download or the reader's own files, so their settings are only composed.
 ELSEWHERE = re.compile("recipe=|checkpoints/real|checkpoints/full|you/|outputs/sft|robometer")
 

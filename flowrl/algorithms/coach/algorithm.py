@@ -9,7 +9,7 @@
 This is DAgger (https://arxiv.org/abs/1011.0686) with a privileged teacher (https://arxiv.org/abs/1912.12294).
 """
 
-import logging
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,10 +33,8 @@ from flowrl.base.rates import paired_test
 from flowrl.data.sources import DatasetSource, Source
 from flowrl.policy.noise.smooth import SmoothConfig
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.player import Stop, never
+from flowrl.rollout.player import Interrupted, Stop
 from flowrl.rollout.records import Episode, Rollout, Start
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -103,6 +101,15 @@ class Coaching(Algorithm[CoachedRollout]):
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
 
     def learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
+        buffered, coached = self._distiller.buffer.state_dict(), copy.deepcopy(self._own_state())
+        try:
+            return self._learn(rollout, iteration)
+        except Interrupted:  # in practice, so the policy is as it was
+            self._distiller.buffer.load_state_dict(buffered)
+            self._load_own_state(coached)
+            raise
+
+    def _learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
         stored = [*rollout.others, *rollout.episodes]
         decisions = self._distiller.buffer.keep(stored, [episode.success for episode in stored], iteration.number)
         if decisions is None:
@@ -114,12 +121,12 @@ class Coaching(Algorithm[CoachedRollout]):
 
         began, metrics = time.perf_counter(), {}
         with threads.limited(1):
-            practice = self._practice or self._clone(examples.of_the_policy(decisions), iteration.rng)
+            practice = self._practice or self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
             self._practice = practice
             if self._schedule.has_mastered():
                 success = self._schedule.successes[-1][1]
             else:
-                self._practise(practice, iteration.rng)
+                self._practise(practice, iteration.rng, iteration.stop)
                 success = metrics["coach/success"] = practice.test(iteration.rng)
             would_harm = not success or (success < rollout.success - BEHIND and self._is_worse(practice, rollout))
         self._schedule.successes.append((rollout.success, success))
@@ -133,7 +140,7 @@ class Coaching(Algorithm[CoachedRollout]):
             return metrics
         return metrics | self._distiller.distil(self._label(practice.teacher, decisions), iteration)
 
-    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop = never) -> Practice:
+    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop) -> Practice:
         practice = self._blank(shown.inputs.shape[1], seed=int(rng.integers(2**31)))
         practice.teacher.clone(shown, rng)
         practice.size_noise(rng, self._config.practice_noise, stop)
@@ -148,7 +155,7 @@ class Coaching(Algorithm[CoachedRollout]):
             teacher, adapter, self._player, self._schedule, self._config.practice_episodes, self._setup.seed
         )
 
-    def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop = never) -> None:
+    def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
         for _ in self._schedule.rounds(practice.successes):
             practice.round(rng, stop=stop)
         # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
@@ -192,12 +199,18 @@ class Coaching(Algorithm[CoachedRollout]):
         self._distiller.buffer.remove_old_files()
 
     def state_dict(self) -> dict[str, Any]:
-        practice = self._practice and self._practice.state_dict()
-        return self._distiller.state_dict() | self._schedule.state_dict() | {"practice": practice}
+        return self._distiller.state_dict() | self._own_state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._distiller.load_state_dict(state)
+        self._load_own_state(state)
+
+    def _own_state(self) -> dict[str, Any]:
+        return self._schedule.state_dict() | {"practice": self._practice and self._practice.state_dict()}
+
+    def _load_own_state(self, state: dict[str, Any]) -> None:
         self._schedule.load_state_dict(state)
+        self._practice = None
         if saved := state["practice"]:
             self._practice = self._blank(len(saved["coach"]["mean"]))
             self._practice.load_state_dict(saved)

@@ -79,8 +79,10 @@ class ObservationBuffer:
             new = Decisions(*columns, torch.from_numpy(rewards).float())  # type: ignore[call-arg]
             self.decisions = new if self.decisions is None else Batch.concat([self.decisions, new])
         self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
-        if self._iterations.start:
-            self._load()
+        if self._iterations.start and self.decisions is not None:
+            self.experience.forget_before(self._iterations.start)
+            recent = self.decisions.iteration >= self._iterations.start
+            self.decisions = self.decisions[recent] if recent.any() else None
         return self.decisions
 
     def prefixes(self, rows: Tensor) -> Encoded:

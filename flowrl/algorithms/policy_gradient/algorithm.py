@@ -78,3 +78,7 @@ class PolicyGradient(Algorithm[Exploration]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The critic and the learned noise go back too."""
+        self.load_state_dict(state)
