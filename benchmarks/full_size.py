@@ -12,9 +12,7 @@ from flowrl import api
 from flowrl.base.rates import paired_test
 from flowrl.config import build
 from flowrl.evaluation.scoring import evaluate
-from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 
 # Stock lerobot takes seconds for each episode at this size, so the run leaves the scoring to the stages after it.
@@ -47,7 +45,7 @@ def zero_noise(start: Path, starts: int, machine: list[str]) -> dict:
     """By flowrl's own forward pass, since `lerobot-eval` has no way to."""
     config = api.settings("algo=coach", "preset=full_size", f"policy.path={start}", *machine)
     with build.pool(build.env_for(config.env, config.policy)) as pool:
-        actor = FlowActor(GraphedSampler(FlowRL(build.adapter(config.policy, pool.spec))), zero_noise=True)
+        actor = FlowActor.of(build.adapter(config.policy, pool.spec), zero_noise=True)
         return figures(evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + starts)).outcomes.tolist())
 
 

@@ -10,7 +10,6 @@ import torch
 from commands import report
 from flowrl.adapters.loading import PolicyConfig, load_adapter
 from flowrl.policy.flow import FlowRL
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.simulation.contract import STATE
 from flowrl.simulation.simulator import as_vector, images_in
 from measure import timed
@@ -28,7 +27,7 @@ def errors(path: str | None, device: str, starts: int = 8) -> dict:
         rows = [images_in(each) | {STATE: as_vector(each["agent_pos"])} for each in seen]
         stacked = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
         batch = adapter.preprocess(stacked, [env.task_description] * starts)
-    shape = (starts, adapter.config.chunk_size, adapter.padded_size)
+    shape = (starts, *adapter.noise_shape)
     latent = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(adapter.device)
     policy, start = FlowRL(adapter), latent[:, : adapter.length]
 
@@ -36,15 +35,15 @@ def errors(path: str | None, device: str, starts: int = 8) -> dict:
         return adapter.policy.predict_action_chunk(batch, noise=latent.clone())[:, : adapter.executed].float()
 
     def ours() -> torch.Tensor:
-        return policy.sample(adapter.encode(batch), start)[0]
+        return policy.sample_eagerly(adapter.encode(batch), start)[0]
 
     exact, chunks, graphs = stock(), {"fp32": ours()}, {}
-    if adapter.uses_graphs:
-        sampler, prefix = GraphedSampler(policy), adapter.encode(batch)
-        chunks["fp32_graph"] = sampler(prefix, start, None)[0]
-        graphs["captured"] = sampler.enabled
-        graphs["seconds"] = timed(lambda: sampler(prefix, start, None), adapter.device)
-        graphs["eager_seconds"] = timed(lambda: policy.sample(prefix, start), adapter.device)
+    if policy.graphs:
+        prefix = adapter.encode(batch)
+        chunks["fp32_graph"] = policy.sample(prefix, start)[0]
+        graphs["captured"] = policy.graphs.enabled
+        graphs["seconds"] = timed(lambda: policy.sample(prefix, start), adapter.device)
+        graphs["eager_seconds"] = timed(lambda: policy.sample_eagerly(prefix, start), adapter.device)
     adapter.use_bf16_backbone()
     chunks["bf16_backbone"] = ours()
     adapter.expert_dtype = torch.bfloat16

@@ -23,9 +23,8 @@ from flowrl.policy.noise.smooth import SmoothConfig
 from flowrl.rewards.returns import env_rewards
 from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.actors import RecordingExplorer
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
-from flowrl.rollout.records import Episode, Exploration, Start
+from flowrl.rollout.records import Episode, Exploration, Explored, Start
 from flowrl.rollout.store import MemoryConfig, Store
 from flowrl.simulation.contract import STATE, Reset
 from flowrl.simulation.pool import EnvPool
@@ -139,7 +138,8 @@ class ReferenceSide(Side):
         latent, eps = (torch.randn(count, *shape, device=device) for shape in (policy.latent_shape, policy.eps_shape))
         chain = policy.sample(prefix, latent, eps)[1]
         assert chain is not None
-        episode = Episode(Start(0), 0, executed=[whole.length] * count, rows=list(range(count)))
+        records = [Explored(row, np.empty(0)) for row in range(count)]
+        episode = Episode(Start(0), 0, executed=[whole.length] * count, records=records)
         rollout = Exploration([episode], [], {}, store, chain.map(torch.Tensor.cpu))
         learner = Learner(policy, replace(ALGO, shape_anchor=0), CriticEstimator(ALGO))
         minibatch = next(learner.minibatches(rollout, decisions.advantage.cpu().numpy(), np.random.default_rng(0)))
@@ -191,7 +191,7 @@ class FlowRLSide(Side):
     def __init__(self, name: str, device: str) -> None:
         super().__init__(name, device)
         self.policy = build.flow(self.adapter, noise := SmoothConfig())
-        self.player, self.sampler = Player(self.pool), GraphedSampler(self.policy)
+        self.player = Player(self.pool)
         self.learner = Learner(self.policy, ALGO, CriticEstimator(ALGO), noise.train_steps)
         self.objective = self.learner.objective
         self.learner.objective = self.stopwatch = _Stopwatch(self.learner)
@@ -239,7 +239,7 @@ class FlowRLSide(Side):
         }
 
     def _collect(self, env_seeds: range) -> Exploration:
-        explorer = RecordingExplorer(self.sampler, Store(self.device, MemoryConfig()))
+        explorer = RecordingExplorer(self.policy, Store(self.device, MemoryConfig()))
         return explorer.recorded(self.player.play(explorer, [Start(seed) for seed in env_seeds]))
 
     def _update(self, rollout: Exploration) -> None:

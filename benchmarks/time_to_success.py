@@ -22,9 +22,7 @@ from flowrl.base import memory, seeds
 from flowrl.base.rates import Rate, rate
 from flowrl.config import build
 from flowrl.evaluation.scoring import evaluate
-from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
@@ -82,7 +80,7 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
         build.pool(env) as testing,
     ):
         adapter, player = build.adapter(config.policy, training.spec), Player(training)
-        counter, actor = LookCounter(adapter), FlowActor(GraphedSampler(FlowRL(adapter)))
+        counter, actor = LookCounter(adapter), FlowActor.of(adapter)
         trainer = Trainer(
             build.algorithm(config, adapter, player, Path(folder)), adapter, player, RunFolder(folder), config
         )

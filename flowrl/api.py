@@ -37,7 +37,8 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
         make_env: Makes the env, in place of the one that the settings choose. Their batch and workers still apply.
         stop: Once it returns true, the run saves and raises `Interrupted`.
     """
-    config = replace(config, env=build.env_for(config.env, config.policy))
+    checkpoint = config.policy.resolve()
+    config = replace(config, env=build.env_for(config.env, config.policy, checkpoint))
     with contextlib.ExitStack() as stack:
         world = stack.enter_context(distributed.join(config.policy.device))
         folder = RunFolder(
@@ -45,7 +46,7 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
         )
         world.on_main(lambda: stack.enter_context(folder.claim(config.run.resume or launch.was_restarted())))
         pool = stack.enter_context(build.pool(config.env, make_env))
-        trainer = build.trainer(config, pool, folder, world)
+        trainer = build.trainer(config, pool, folder, world, checkpoint)
         world.on_main(lambda: write_run(folder.path, config))
         log.info("Watch this run with: %s", shlex.join(["tensorboard", "--logdir", str(folder.path)]))
         try:

@@ -13,11 +13,9 @@ from flowrl.base.errors import require, require_within
 from flowrl.config import build, cli
 from flowrl.config.schema import TrainingConfig
 from flowrl.evaluation.scoring import Evaluation, evaluate
-from flowrl.policy.flow import FlowRL
 from flowrl.reports.check import CheckReport
 from flowrl.rewards.verdicts import verdict_metrics
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import never
 from flowrl.rollout.records import Start
 
@@ -36,18 +34,20 @@ class CheckConfig(TrainingConfig):
 def check(config: CheckConfig) -> CheckReport:
     """Refuse what cannot work; measure and print the rest."""
     env_seeds, budget = seeds.VALIDATION[-config.episodes :], config.train
-    with build.pool(build.env_for(config.env, config.policy)) as pool, tempfile.TemporaryDirectory() as scratch:
-        player, adapter = build.training_player(pool, config.reward), build.adapter(config.policy, pool.spec)
+    checkpoint = config.policy.resolve()
+    env = build.env_for(config.env, config.policy, checkpoint)
+    with build.pool(env) as pool, tempfile.TemporaryDirectory() as scratch:
+        player = build.training_player(pool, config.reward)
+        adapter = build.adapter(config.policy, pool.spec, checkpoint)
         algorithm = build.algorithm(config, adapter, player, Path(scratch))
-        sampler = GraphedSampler(FlowRL(adapter))
-        clean, from_zero = (evaluate(player, FlowActor(sampler, zero), env_seeds) for zero in (False, True))
+        clean, from_zero = (evaluate(player, FlowActor.of(adapter, zero), env_seeds) for zero in (False, True))
 
         algorithm.prepare(never)
         began = time.perf_counter()
         rollout = algorithm.collect(list(map(Start, env_seeds)), Iteration(0, 0, np.random.default_rng(0)), never)
         per_episode = (time.perf_counter() - began) / config.episodes
         causes = " ".join({str(episode.fault) for episode in rollout.faulty})
-        require(rollout.episodes, f"No episode ran to its end. {causes} Mend the env, or check its units.")
+        require(rollout.episodes, f"No episode ran to its end. {causes} Fix the env, or check its units.")
         probe = algorithm.probe(rollout, budget.iterations, budget.episodes)
         ram = memory.peak_ram_gb() + pool.workers_ram_gb()
 

@@ -21,7 +21,6 @@ from flowrl.rewards.models.classifier_training import fit_classifier
 from flowrl.rewards.scorer import camera_name, score_episodes
 from flowrl.rewards.settings import ClassifierReward
 from flowrl.rollout.actors import Explorer
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Episode, Start
 from flowrl.simulation.settings import EnvConfig
@@ -96,7 +95,7 @@ def _play(config: ClassifierConfig) -> tuple[list[Episode], dict[int, dict[str, 
         )
         with tqdm(desc="Playing", total=len(starts), unit="episode") as bar:
             recorder = _Recorder(config.side, bar)
-            explorer = Explorer(GraphedSampler(build.flow(build.adapter(config.policy, pool.spec), SmoothConfig())))
+            explorer = Explorer(build.flow(build.adapter(config.policy, pool.spec), SmoothConfig()))
             return Player(pool, judge=recorder).play(explorer, starts, rewarded=True).episodes, recorder.frames
 
 

@@ -98,7 +98,7 @@ def _play(adapter: Adapter, stock: StockPolicy, env: gymnasium.Env, rng: np.rand
     def act(observation: dict[str, Any]) -> np.ndarray:
         if not planned:
             seen = {key: value[None] for key, value in _columns(observation).items()}
-            latent = draw_normal([rng], (adapter.config.chunk_size, adapter.padded_size)).to(adapter.device)
+            latent = draw_normal([rng], adapter.noise_shape).to(adapter.device)
             planned.extend(stock.act(seen, [env.get_wrapper_attr("task_description")], latent)[0])
         return planned.popleft()
 

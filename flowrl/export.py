@@ -19,13 +19,11 @@ from flowrl.config import build, cli
 from flowrl.config.schema import read_run
 from flowrl.evaluation.parity import action_error, survival
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
-from flowrl.policy.flow import FlowRL
 from flowrl.reports import summary
 from flowrl.reports.lerobot_command import lerobot_eval_command
 from flowrl.reports.model_card import ExportReport, findings, model_card
 from flowrl.rewards.settings import RewardConfig
 from flowrl.rollout.actors import FlowActor, StockActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 from flowrl.simulation.settings import EnvConfig
 from flowrl.training.run_folder import find_run
@@ -119,7 +117,7 @@ def _measure(
     report = ExportReport(player.spec.instruction, config.first_seed, error, as_stock.summary(), update)
     if all(loaded[name].float().equal(weight) for name, weight in exact.items()):
         return report
-    as_exact = evaluate(player, FlowActor(GraphedSampler(FlowRL(adapter))), config.test_seeds)
+    as_exact = evaluate(player, FlowActor.of(adapter), config.test_seeds)
     return replace(report, exact=as_exact.summary(), rounding=paired_test(as_stock.outcomes, as_exact.outcomes))
 
 

@@ -1,4 +1,4 @@
-"""`python -m flowrl.train`: fine-tune a SmolVLA, pi0 or pi0.5 checkpoint with reinforcement learning."""
+"""`python -m flowrl.train`: fine-tune a SmolVLA, pi0, pi0.5 or GR00T checkpoint with reinforcement learning."""
 
 import os
 import sys

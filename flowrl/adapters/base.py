@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
+from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS, OBS_STATE
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import DynamicCache
@@ -20,10 +20,16 @@ from flowrl.checkpoints.checkpoint import Checkpoint
 
 
 class Adapter(ABC):
-    """A subclass sets the attributes below and writes `encode` and `velocity`. Time runs from 1 (noise) to 0."""
+    """A subclass sets the attributes below and writes `encode` and `velocity`. Time runs from 1 (noise) to 0.
 
+    The other methods suit pi0 and its relatives, SmolVLA among them. A policy with other inputs overrides `preprocess`
+    and `truncates_at`, and one that is sampled another way `step` and `predict_clean`.
+    """
+
+    model_name = "model"
+    """The attribute of lerobot's policy that holds its network."""
     trained_modules: tuple[str, ...]
-    """Submodules of lerobot's ``policy.model`` that RL changes. Everything else is frozen."""
+    """Submodules of that network which RL changes. Everything else is frozen."""
     backbone_modules: tuple[str, ...] = ()
     """Those that `unfreeze_backbone` adds: all that `encode` runs, except the vocabulary's embeddings."""
     prefix_type: type[Encoded] = Prefix
@@ -41,12 +47,26 @@ class Adapter(ABC):
         self.checkpoint = checkpoint
         self.policy = checkpoint.policy.requires_grad_(False).eval()
         for name in self.trained_modules:
-            self.policy.model.get_submodule(name).float().requires_grad_(True)
+            self.model.get_submodule(name).float().requires_grad_(True)
         self.config = self.policy.config
         self.device = next(self.policy.parameters()).device
         self.executed: int = self.config.n_action_steps
         self.action_size: int = self.config.action_feature.shape[0]
         self.padded_size: int = self.config.max_action_dim
+
+    @property
+    def model(self) -> Any:
+        return getattr(self.policy, self.model_name)
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        """Of the noise that lerobot's own sampling starts from, (H, D)."""
+        return self.config.chunk_size, self.padded_size
+
+    @property
+    def learned_length(self) -> int:
+        """How many of the `length` positions a demonstration gives actions for."""
+        return self.length
 
     @abstractmethod
     def encode(self, batch: dict[str, Any]) -> Encoded:
@@ -59,6 +79,14 @@ class Adapter(ABC):
     @abstractmethod
     def use_bf16_backbone(self) -> None: ...
 
+    def step(self, x: Tensor, v: Tensor) -> Tensor:
+        """One step of sampling without exploration: Euler's."""
+        return x - v / self.steps
+
+    def predict_clean(self, velocity: Velocity, x: Tensor, t: Tensor) -> Tensor:
+        """The model's estimate of where the flow ends, from x (B, S, positions, D) at t (B, S)."""
+        return x - t[..., None, None] * velocity(x, t)
+
     def can_be_graphed(self) -> bool:
         """Whether `velocity` never copies from the host, as lerobot's own `denoise_step` does."""
         return False
@@ -70,13 +98,22 @@ class Adapter(ABC):
     def preprocess(
         self, observations: Mapping[str, np.ndarray], instructions: Sequence[str], actions: np.ndarray | None = None
     ) -> dict[str, Any]:
-        """The model's input, without the prompts' common padding. `actions` (B, N, A) are for `target`."""
+        """The input of `encode`, with the normalised state under lerobot's key. `actions` (B, N, A) are for `target`.
+
+        The images may be left out, where only the state or the actions are wanted.
+        """
         batch = to_batch(observations, instructions, self.config, self.device)
         batch = self.checkpoint.processors.pre(
             batch if actions is None else batch | {ACTION: torch.from_numpy(actions)}
         )
-        used = batch[OBS_LANGUAGE_ATTENTION_MASK].any(0)
+        used = batch[OBS_LANGUAGE_ATTENTION_MASK].any(0)  # the prompts' common padding is left out
         return batch | {key: batch[key][:, used] for key in (OBS_LANGUAGE_TOKENS, OBS_LANGUAGE_ATTENTION_MASK)}
+
+    def truncates_at(self, instruction: str, state: np.ndarray) -> int | None:
+        """The number of tokens at which the tokenizer cuts this instruction short, if it does."""
+        both = self.preprocess({OBS_STATE: np.stack([state, state])}, [instruction, f"{instruction} and more"])
+        whole, longer = both[OBS_LANGUAGE_ATTENTION_MASK].sum(1).tolist()
+        return whole if whole == longer else None
 
     def target(self, batch: dict[str, Any]) -> Tensor:
         """Where the flow should end, (B, N, D), for the actions in a preprocessed batch."""
@@ -90,13 +127,16 @@ class Adapter(ABC):
         require(self.backbone_modules, f"A {self.config.type} backbone cannot be trained. Leave it frozen.")
         self.policy.float()
         for name in self.backbone_modules:
-            self.policy.model.get_submodule(name).requires_grad_(True)
+            self.model.get_submodule(name).requires_grad_(True)
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.policy.named_parameters() if weight.requires_grad}
 
     def is_of_the_expert(self, name: str) -> bool:
-        return name.startswith(tuple(f"model.{module}." for module in self.trained_modules))
+        return name.startswith(tuple(f"{self.model_name}.{module}." for module in self.trained_modules))
+
+    def trains_backbone(self) -> bool:
+        return not all(map(self.is_of_the_expert, self.trained()))
 
     def save(self, folder: Path, home: Path | None = None) -> None:
         self.checkpoint.save(folder, self.trained(), home)

@@ -6,14 +6,20 @@ from dataclasses import dataclass, field
 import torch
 
 from flowrl.adapters.base import Adapter
+from flowrl.adapters.groot import GrootAdapter
 from flowrl.adapters.pi import Pi0Adapter, Pi05Adapter
 from flowrl.adapters.smolvla.adapter import SmolVLAAdapter
 from flowrl.base import devices
 from flowrl.base.errors import require, require_choice, require_within
-from flowrl.checkpoints.checkpoint import Checkpoint, read_config
-from flowrl.checkpoints.locate import locate
+from flowrl.checkpoints.checkpoint import Checkpoint
+from flowrl.checkpoints.info import CheckpointInfo
 
-ADAPTERS: dict[str, type[Adapter]] = {"smolvla": SmolVLAAdapter, "pi0": Pi0Adapter, "pi05": Pi05Adapter}
+ADAPTERS: dict[str, type[Adapter]] = {
+    "smolvla": SmolVLAAdapter,
+    "pi0": Pi0Adapter,
+    "pi05": Pi05Adapter,
+    "groot": GrootAdapter,
+}
 
 
 @dataclass
@@ -34,15 +40,22 @@ class PolicyConfig:
         require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
         require_within("policy", self, n_action_steps=(1, 10_000), threads=(1, 1024))
 
+    def resolve(self) -> CheckpointInfo:
+        return CheckpointInfo.resolve(self.path, self.revision, self.stats)
 
-def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:
+
+def load_adapter(
+    config: PolicyConfig, env_cameras: Collection[str] | None = None, info: CheckpointInfo | None = None
+) -> Adapter:
     device = devices.make_current(devices.choose_device(config.device))
-    folder = locate(config.path, config.revision)
-    saved = read_config(folder, warn=False)
-    require(saved.type in ADAPTERS, f"{folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
+    info = info or config.resolve()
+    saved = info.config
+    require(saved.type in ADAPTERS, f"{info.folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
     executed = config.n_action_steps or saved.n_action_steps
     require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")
-    checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats, move=False)
+    checkpoint = Checkpoint.load(
+        info.folder, device, config.cameras, env_cameras, config.stats, move=False, config=saved
+    )
     checkpoint.policy.config.n_action_steps = executed
     if not config.stock_rounding:
         checkpoint.stock_dtypes = {}

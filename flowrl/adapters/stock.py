@@ -94,7 +94,7 @@ class StockPolicy:
 
     @property
     def precision(self) -> str:
-        if self.policy.config.use_amp or not self.in_fp32:
+        if self.policy.config.use_amp or getattr(self.policy.config, "use_bf16", False) or not self.in_fp32:
             return "16 bits"
         return "TF32" if self._device.type == "cuda" else "fp32"
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from flowrl.adapters.base import Adapter
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.base.distributed import World
 from flowrl.data.sources import Source
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import NoiseConfig
@@ -16,15 +18,21 @@ from flowrl.rewards.returns import Reward
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Rollout, Start
 from flowrl.rollout.store import MemoryConfig
+from flowrl.simulation.contract import EnvSpec
 
 
 @dataclass
 class AlgoConfig:
     """The base of every algorithm's settings."""
 
+    def episodes_per_start(self) -> int:
+        return 1
+
 
 @dataclass(frozen=True)
 class Setup:
+    """What an algorithm is built from. It hands each of its parts only what that uses."""
+
     policy: FlowRL
     player: Player
     reward: Reward
@@ -33,6 +41,18 @@ class Setup:
     folder: Path  # the run's
     seed: int = 0
     replays: Source | None = None  # a twin's
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.policy.adapter
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.player.spec
+
+    @property
+    def world(self) -> World:
+        return self.player.world
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from flowrl.algorithms.base import Setup
 from flowrl.base import seeds
 from flowrl.rollout.actors import Explorer, FlowActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Start
 
@@ -23,7 +22,7 @@ _KEPT_SUCCESS = 0.7
 def tolerated_scale(clean: float, success_at: Callable[[float], float], low: float, high: float) -> float:
     """The scale from `low` to `high` at which the noise leaves 70% of the `clean` success; 1 if there is none.
 
-    `success_at` should play the same starts with the same draws every time, which makes small samples comparable.
+    `success_at` should play the same starts with the same noise every time, which makes small samples comparable.
     """
     if not clean:
         return 1.0
@@ -33,7 +32,7 @@ def tolerated_scale(clean: float, success_at: Callable[[float], float], low: flo
     return (low * high) ** 0.5
 
 
-def calibrated_scale(setup: Setup, sampler: GraphedSampler, stop: Stop) -> float:
+def calibrated_scale(setup: Setup, stop: Stop) -> float:
     """The factor on all of the policy's sigmas. It is 1 unless `noise.calibrate` is set."""
     if not setup.noise.calibrate:
         return 1.0
@@ -41,8 +40,9 @@ def calibrated_scale(setup: Setup, sampler: GraphedSampler, stop: Stop) -> float
 
     def success_at(scale: float) -> float:
         setup.policy.noise.scale.fill_(scale)
-        return setup.player.play(Explorer(sampler), starts, stop).success
+        return setup.player.play(Explorer(setup.policy), starts, stop).success
 
-    scale = tolerated_scale(setup.player.play(FlowActor(sampler), starts, stop).success, success_at, *NOISE_SCALES)
+    clean = setup.player.play(FlowActor(setup.policy), starts, stop).success
+    scale = tolerated_scale(clean, success_at, *NOISE_SCALES)
     log.info("Calibration scales the noise by %.2f.", scale)
     return scale

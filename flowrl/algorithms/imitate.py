@@ -10,7 +10,7 @@ from typing import Any
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
-from flowrl.algorithms.distillation.buffer import RecordingActor
+from flowrl.algorithms.distillation.dataset import RecordingActor
 from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
 from flowrl.algorithms.distillation.label_loss import Labels
 from flowrl.base.errors import require_within
@@ -21,7 +21,7 @@ from flowrl.rollout.records import Rollout, Start
 
 @dataclass
 class ImitateConfig(DistillationConfig):
-    failure_weight: float = 0.0  # how often a failure's decisions are drawn, against a success's
+    failure_weight: float = 0.0  # how often a failure's decisions are sampled, against a success's
     recency: float = 0.9  # the same for each iteration, against the next
 
     def __post_init__(self) -> None:
@@ -31,24 +31,25 @@ class ImitateConfig(DistillationConfig):
 
 class Imitation(Algorithm[Rollout]):
     def __init__(self, config: ImitateConfig, setup: Setup) -> None:
-        self._config, self._setup = config, setup
+        self._config = config
+        self._setup = setup
         self._distiller = Distiller(config, setup)
         self.optimiser = self._distiller.optimiser
 
     def prepare(self, stop: Stop) -> None:
-        self.noise_scale = calibrated_scale(self._setup, self._distiller.sampler, stop)
+        self.noise_scale = calibrated_scale(self._setup, stop)
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> Rollout:
         self._setup.policy.noise.scale.fill_(self.noise_scale * self._setup.noise.final_scale**iteration.share_done)
-        self._distiller.buffer.experience.begin(iteration.number)
+        self._distiller.dataset.experience.begin(iteration.number)
         actor = RecordingActor(
-            Explorer(self._distiller.sampler), self._distiller.buffer, lambda observations: observations.time_used
+            Explorer(self._setup.policy), self._distiller.dataset, lambda observations: observations.time_used
         )
         return self._setup.player.play(actor, starts, stop, rewarded=True)
 
     def learn(self, rollout: Rollout, iteration: Iteration) -> dict[str, float]:
         successes = [e.success if e.verdict is None else e.verdict for e in rollout.episodes]
-        decisions = self._distiller.buffer.keep(rollout.episodes, successes, iteration.number)
+        decisions = self._distiller.dataset.keep(rollout.episodes, successes, iteration.number)
         if decisions is None or not decisions.reward.any():
             return {}
         age = decisions.iteration[decisions.reward > 0].max() - decisions.iteration
@@ -59,7 +60,7 @@ class Imitation(Algorithm[Rollout]):
         return self._distiller.probe(rollout, iterations, episodes)
 
     def saved(self) -> None:
-        self._distiller.buffer.remove_old_files()
+        self._distiller.dataset.remove_old_files()
 
     def state_dict(self) -> dict[str, Any]:
         return self._distiller.state_dict()

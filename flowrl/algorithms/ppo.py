@@ -58,7 +58,7 @@ class CriticEstimator:
         self, episodes: Sequence[Episode], rewards: Sequence[np.ndarray], rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, float]]:
         config = self._config
-        columns = [np.concatenate([episode.observed for episode in episodes])]
+        columns = [np.stack([record.observed for episode in episodes for record in episode.records])]
         if config.privileged:
             columns.append(np.concatenate([episode.privileged for episode in episodes]))
         inputs = torch.from_numpy(np.hstack(columns))

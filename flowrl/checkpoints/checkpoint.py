@@ -20,6 +20,7 @@ from torch import Tensor
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import writing
 from flowrl.checkpoints.cameras import is_placeholder, match_cameras
+from flowrl.checkpoints.groot import GrootProcessors
 from flowrl.checkpoints.locate import locate, read_json
 from flowrl.checkpoints.processors import Processors, Stats, dataset_stats, take_embedded_stats
 from flowrl.checkpoints.tensors import write_tensors
@@ -57,24 +58,28 @@ class Checkpoint:
         env_cameras: Collection[str] | None = None,
         stats: str | None = None,
         move: bool = True,
+        config: Any = None,
     ) -> "Checkpoint":
         """Load in fp32. See `match_cameras` for the cameras; `stats` names a dataset to take statistics from.
 
         Without `move`, the weights stay on the CPU for now, and only the processors are set to the `device`.
+        `config` saves reading the folder's again.
         """
-        config = read_config(folder)
+        config = copy.deepcopy(config) or read_config(folder)
         bare = _build(config, folder)
         stock_dtypes = _stock_dtypes(bare, config)
         policy, weights, embedded = _fill(bare, config, folder)
         config.device = device.type  # lerobot fails on an index
-        processors = Processors.load(folder, config, embedded)
+        processors = (GrootProcessors if config.type == "groot" else Processors).load(folder, config, embedded)
         rename_map = processors.rename_map
         names = match_cameras(list(config.image_features), env_cameras, cameras or {}, rename_map, processors.stats)
         fresh = stats and {rename_map.get(key, key): value for key, value in dataset_stats(stats).items()}
         _keep_what_is_read(config, names, fresh or processors.stats)
         processors.refit(config, names, fresh or None)
         processors.check_stats(folder)
-        policy.config = policy.model.config = config
+        policy.config = config
+        if hasattr(policy, "model"):
+            policy.model.config = config
         return cls(
             policy.to(device if move else "cpu").eval(), processors, weights, _local_backbone(config), stock_dtypes
         )
@@ -95,13 +100,22 @@ class Checkpoint:
                     (folder / BACKBONE / name).write_bytes(content)
                 config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
             config.save_pretrained(folder)
-            write_tensors(folder, {**self.stored, **trained})
+            weights = {**self.stored, **trained}
+            tied = _tied_names(self.policy)
+            write_tensors(folder, {name: weights[name] for name in weights if name not in tied}, tied)
             self.processors.save(folder)
 
 
 def load_model(config: Any, folder: Path) -> tuple[Any, dict[str, Tensor], Stats]:
     """The policy in fp32, its weights as they were stored, and any statistics that were stored among them."""
     return _fill(_build(config, folder), config, folder)
+
+
+def _tied_names(policy: Any) -> dict[str, str]:
+    """Each second name of a weight, with its first. lerobot refuses a file that has such a weight twice."""
+    first = {weight: name for name, weight in policy.named_parameters()}
+    every = policy.named_parameters(remove_duplicate=False)
+    return {name: first[weight] for name, weight in every if name != first[weight]}
 
 
 def _keep_what_is_read(config: Any, cameras: Mapping[str, str], stats: Stats) -> None:
@@ -191,6 +205,8 @@ def _build(config: Any, folder: Path) -> Any:
     try:
         with no_init_weights(), contextlib.redirect_stdout(io.StringIO()):
             return get_policy_class(config.type)(bare)
+    except ImportError as error:
+        raise FlowRLError(f"Cannot build a {config.type} policy: {error}") from error
     except (OSError, ValueError) as error:
         raise FlowRLError(
             f"Cannot build the model that {folder / 'config.json'} describes: {error}\nIf its vlm_model_name is a "

@@ -11,10 +11,13 @@ from flowrl.checkpoints.checkpoint import Checkpoint, backbone_files
 
 def make_exact(checkpoint: Checkpoint) -> None:
     """Change what `checkpoint` will save. SmolVLA takes its dtypes from its backbone's config, so it gets its own."""
-    config, model = checkpoint.policy.config, checkpoint.policy.model
+    config = checkpoint.policy.config
     if config.type != "smolvla":
         config.dtype = torch.float32
+        if config.type == "groot":
+            config.use_bf16 = False
         return
+    model = checkpoint.policy.model
     backbone: Any = model.vlm_with_expert.config
     with tempfile.TemporaryDirectory() as scratch:
         fresh = type(backbone).from_pretrained(config.vlm_model_name)

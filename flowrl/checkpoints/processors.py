@@ -68,7 +68,7 @@ class Processors:
 
     @property
     def stats(self) -> Stats:
-        return _stats_of(self._normalizers()[0][2])
+        return stats_of(self._normalizers()[0][2])
 
     @property
     def rename_map(self) -> dict[str, str]:
@@ -77,18 +77,21 @@ class Processors:
 
     def refit(self, config: Any, names: Mapping[str, str], stats: Stats | None) -> None:
         """Follow a config whose features were renamed by `names`, and take new `stats` if given."""
-        # lerobot-eval ignores a saved rename map, so the new names go into the features themselves.
-        for step in self._renamers():
-            step.rename_map = {}
+        self.forget_renaming()
         for pipeline, index, step in self._normalizers():
             features = config.output_features | (config.input_features if pipeline is self.pre else {})
-            renamed = {names.get(key, key): value for key, value in (stats or _stats_of(step)).items()}
+            renamed = {names.get(key, key): value for key, value in (stats or stats_of(step)).items()}
             pipeline.steps[index] = dataclasses.replace(step, features=features, stats=renamed)
+
+    def forget_renaming(self) -> None:
+        """lerobot-eval ignores a saved rename map, so new names have to go into the features themselves."""
+        for step in self._renamers():
+            step.rename_map = {}
 
     def check_stats(self, folder: Path) -> None:
         """Stock lerobot skips normalisation when statistics are absent, and divides by 1e-8 when they are flat."""
         for _, _, step in self._normalizers():
-            stats = _stats_of(step)
+            stats = stats_of(step)
             for key, feature in step.features.items():
                 mode = step.norm_map.get(feature.type)
                 if mode is None or mode.name not in _SPREADS:
@@ -125,7 +128,7 @@ class Processors:
         return found
 
 
-def _stats_of(step: Any) -> Stats:
+def stats_of(step: Any) -> Stats:
     stats: Stats = {}
     for name, value in step.state_dict().items():
         key, stat = name.rsplit(".", 1)

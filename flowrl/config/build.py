@@ -16,9 +16,7 @@ from flowrl.algorithms.demonstrations import DemonstrationLoss
 from flowrl.base import devices, threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require, require_package
-from flowrl.checkpoints.checkpoint import read_config
-from flowrl.checkpoints.dataset import training_data
-from flowrl.checkpoints.locate import locate
+from flowrl.checkpoints.info import CheckpointInfo
 from flowrl.config.choices import CHOICES, LOGGERS, choice_of
 from flowrl.config.schema import TrainingConfig
 from flowrl.data.sources import ReplaySource
@@ -56,7 +54,7 @@ def _chosen(group: str, settings: object, *arguments: object) -> Any:
     return CHOICES[group][choice_of(group, settings)].build(settings, *arguments)
 
 
-def env_for(env: EnvConfig, policy: PolicyConfig) -> EnvConfig:
+def env_for(env: EnvConfig, policy: PolicyConfig, info: CheckpointInfo | None = None) -> EnvConfig:
     """The env's settings, with what they leave to the checkpoint filled in."""
     if isinstance(env, SO101Config):
         # So that a run finds its files from any folder. Release 0.1 saved `meshes` as given.
@@ -65,10 +63,8 @@ def env_for(env: EnvConfig, policy: PolicyConfig) -> EnvConfig:
         return env
     if isinstance(env, ForeignConfig) and env.look == "stock":
         return env
-    folder = locate(policy.path, policy.revision)
-    return replace(
-        env, image_size=list(trained_image_size(read_config(folder, warn=False), training_data(folder, policy.stats)))
-    )
+    info = info or policy.resolve()
+    return replace(env, image_size=list(trained_image_size(info.config, info.training_data)))
 
 
 def recipe(env: EnvConfig) -> EnvRecipe:
@@ -87,13 +83,12 @@ def pool(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvPool:
     return EnvPool(env_factory(env, make_env), env.batch, workers, env.timeout, env.max_restarts)
 
 
-def adapter(policy: PolicyConfig, spec: EnvSpec) -> Adapter:
+def adapter(policy: PolicyConfig, spec: EnvSpec, info: CheckpointInfo | None = None) -> Adapter:
     """Load a policy for this env, and refuse it if it does not fit."""
     threads.fit_to_cores(policy.threads)
-    loaded = load_adapter(policy, spec.cameras)
-    check_fit(
-        loaded, spec, policy.allow_small_images, training_data(locate(policy.path, policy.revision), policy.stats)
-    )
+    info = info or policy.resolve()
+    loaded = load_adapter(policy, spec.cameras, info)
+    check_fit(loaded, spec, policy.allow_small_images, info.training_data)
     return loaded
 
 
@@ -160,11 +155,19 @@ def _replays(env: EnvConfig) -> ReplaySource | None:
     return ReplaySource(env.replays, env_factory(env), env_factory(exact))
 
 
-def trainer(config: TrainingConfig, simulation: Simulation, folder: RunFolder, world: World | None = None) -> Trainer:
+def trainer(
+    config: TrainingConfig,
+    simulation: Simulation,
+    folder: RunFolder,
+    world: World | None = None,
+    info: CheckpointInfo | None = None,
+) -> Trainer:
     for extra in {"trackio", "wandb"} & set(config.run.loggers):  # now, rather than after the first evaluation
         require_package(extra, extra)
-    player, loaded = training_player(simulation, config.reward, world), adapter(config.policy, simulation.spec)
-    identity, loggers = _identity(config, loaded), [LOGGERS[name] for name in config.run.loggers]
+    player = training_player(simulation, config.reward, world)
+    loaded = adapter(config.policy, simulation.spec, info)
+    identity = _identity(config, loaded)
+    loggers = [LOGGERS[name] for name in config.run.loggers]
     return Trainer(algorithm(config, loaded, player, folder.path), loaded, player, folder, config, loggers, identity)
 
 

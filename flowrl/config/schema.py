@@ -34,7 +34,7 @@ class TrainingConfig(LoopConfig):
         require_within("", self, seed=(0, 2**32))
         for name in self.run.loggers:
             require_choice("run.loggers", name, LOGGERS)
-        group_size = getattr(self.algo, "group_size", 1)
+        group_size = self.algo.episodes_per_start()
         require(
             self.train.episodes % group_size == 0,
             f"train.episodes={self.train.episodes} does not make whole groups. Choose a multiple of "

@@ -25,13 +25,17 @@ class Demonstration:
     success: bool
     simulator_states: dict[int, np.ndarray] = field(default_factory=dict)  # beside the observations, if there are any
 
+    def chunks_from(self, steps: Sequence[int], length: int) -> np.ndarray:
+        """(len(steps), length, A). The last action repeats past the end."""
+        return self.actions.take(np.add.outer(steps, np.arange(length)), axis=0, mode="clip")
+
 
 def demonstrate(
     env: gymnasium.Env, seed: int, aim_error: float = 0.0, stride: int = 1, expert: Expert | None = None
 ) -> Demonstration:
     """Play one episode, keeping the first observation and every `stride`-th after a random offset.
 
-    Without an `expert`, the simulator's own plays. Only the kept observations are drawn.
+    Without an `expert`, the simulator's own plays. Only the kept observations are rendered.
     """
     inner: Any = env.unwrapped
     lazy, space = stride > 1 and hasattr(inner, "render_on_step") and passes_observations(env), env.action_space

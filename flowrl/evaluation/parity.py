@@ -44,7 +44,7 @@ def action_error(pool: Simulation, adapter: Adapter, stock: StockPolicy, env_see
         np.stack([report.state for report in reports]),
         [report.instruction for report in reports],
     )
-    shape = (len(reports), adapter.config.chunk_size, adapter.padded_size)
+    shape = (len(reports), *adapter.noise_shape)
     latent = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(adapter.device)
     chunk, _ = FlowRL(adapter).sample(
         adapter.encode(adapter.preprocess(seen, instructions)), latent[:, : adapter.length]

@@ -31,7 +31,6 @@ from flowrl.rewards import settings as rewards
 from flowrl.rewards import verdicts
 from flowrl.rewards.models.choices import model_identity
 from flowrl.rollout.actors import Explorer, FlowActor, RecordingExplorer, StockActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Rollout, Start
 from flowrl.rollout.store import Store
@@ -75,6 +74,23 @@ Settings, TrainConfig, PrefixStore, Results = settings.LoopConfig, settings.Budg
 threads, make_judge, describe, describe_separation = limited, build.judge, str, str
 
 
+class GraphedSampler:
+    """`FlowRL` now holds its graphs itself."""
+
+    def __init__(self, policy: FlowRL) -> None:
+        self.policy = policy
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.policy.graphs and self.policy.graphs.enabled)
+
+    def __call__(self, prefix: Any, latent: Any, eps: Any) -> Any:
+        return self.policy.sample(prefix, latent, eps)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.policy, name)
+
+
 class ModelJudge(verdicts.ModelJudge):
     def __init__(self, config: rewards.LearnedReward) -> None:
         super().__init__(config, build.scorer(config))
@@ -96,12 +112,12 @@ class Collector(Player):
         self.policy, self.pool, self.sampler = policy, pool, GraphedSampler(policy)
 
     def actor(self, stock: StockPolicy | None) -> FlowActor | StockActor:
-        return StockActor(stock, self.policy.adapter) if stock else FlowActor(self.sampler)
+        return StockActor(stock, self.policy.adapter) if stock else FlowActor(self.policy)
 
     def collect(self, starts: Sequence[Start], prefixes: Any = None, stop: Stop = never, stock: Any = None) -> Rollout:
         if prefixes is None:
             return self.play(self.actor(stock), starts, stop)
-        explorer = RecordingExplorer(self.sampler, prefixes)
+        explorer = RecordingExplorer(self.policy, prefixes)
         return explorer.recorded(self.play(explorer, starts, stop, rewarded=True))
 
 
@@ -134,7 +150,7 @@ def evaluate(collector: Collector, env_seeds: Any, videos: int = 0, stop: Stop =
 
 
 def noisy_success(collector: Collector, env_seeds: Sequence[int], stop: Stop = never) -> float:
-    return collector.play(Explorer(collector.sampler), list(map(Start, env_seeds)), stop).success
+    return collector.play(Explorer(collector.policy), list(map(Start, env_seeds)), stop).success
 
 
 def calibrate(collector: Collector, env_seeds: Sequence[int], stop: Stop = never) -> float:

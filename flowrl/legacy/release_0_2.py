@@ -1,20 +1,28 @@
-"""The coach's names in the second release, in terms of today's parts."""
+"""The names of the second release whose form has changed since, in terms of today's parts."""
 
 from typing import Any
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import actors, teacher
-from flowrl.algorithms.distillation import buffer, distiller
+from flowrl.algorithms.distillation import dataset, distiller
 from flowrl.algorithms.distillation.label_loss import Labels
+from flowrl.legacy.release_0_1 import GraphedSampler
 from flowrl.rollout.records import Rollout
+from flowrl.training.evaluator import Evaluator
 
 Coach = teacher.Teacher
 CoachActor = actors.TeacherActor
 coach_inputs = teacher.teacher_inputs
-Looks = buffer.Decisions
-Replay = buffer.ObservationBuffer
-Witness = buffer.RecordingActor
+Looks = dataset.Decisions
+Witness = dataset.RecordingActor
 TeachingConfig = distiller.DistillationConfig
+Examiner = Evaluator
+
+
+def Replay(setup: Setup, frames: bool, iterations_kept: int) -> dataset.AggregatedDataset:
+    """Whether it keeps `frames` now follows from the adapter."""
+    cameras = setup.spec.cameras
+    return dataset.AggregatedDataset(setup.adapter, cameras, setup.memory, setup.folder, setup.world, iterations_kept)
 
 
 class Teacher(Algorithm[Rollout]):
@@ -22,7 +30,7 @@ class Teacher(Algorithm[Rollout]):
 
     def __init__(self, config: TeachingConfig, setup: Setup) -> None:
         self._setup, self._distiller = setup, distiller.Distiller(config, setup)
-        self.sampler, self.replay = self._distiller.sampler, self._distiller.buffer
+        self.sampler, self.replay = GraphedSampler(setup.policy), self._distiller.dataset
         self.optimiser = self._distiller.optimiser
 
     def teach(self, labels: Labels, iteration: Iteration) -> dict[str, float]:

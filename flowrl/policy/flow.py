@@ -1,34 +1,14 @@
 """FlowRL: a flow-matching policy made stochastic, so that its actions have a likelihood."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.distributions import Normal
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.prefix import Encoded
-from flowrl.base.batches import Batch
+from flowrl.policy.chain import Chain, Sample
+from flowrl.policy.graphs import Graphs
 from flowrl.policy.noise.base import Noise, flow_times
-
-
-@dataclass(frozen=True)
-class Chain(Batch):
-    """The noisy steps that led to a batch of chunks: all that is needed to score them again."""
-
-    x: Tensor  # (B, S, length, D), what went into each step
-    draw: Tensor  # (B, S, M, A), the modes of what came out
-    mean: Tensor  # (B, S, M, A), of the Gaussian that `draw` came from
-    std: Tensor  # (B, S, 1, A)
-    index: Tensor  # (B, S), which of the noisy steps these are
-
-    @property
-    def distribution(self) -> Normal:
-        return Normal(self.mean, self.std, validate_args=False)
-
-    def select(self, rows: Tensor, steps: Tensor) -> "Chain":
-        """Rows (B,), and for each of them the steps (B, S) to keep."""
-        return self.map(lambda tensor: tensor[rows[:, None], steps])
 
 
 class FlowRL:
@@ -36,29 +16,38 @@ class FlowRL:
 
     def __init__(self, adapter: Adapter, noise: Noise | None = None) -> None:
         noise = noise or Noise(adapter.steps, {}, torch.eye(adapter.executed), adapter.action_size, learn=False)
-        self.adapter, self.noise = adapter, noise.to(adapter.device)
+        self.adapter = adapter
+        self.noise = noise.to(adapter.device)
+        self.graphs = Graphs(adapter.device) if adapter.uses_graphs else None
         self._times = flow_times(adapter.steps).to(adapter.device)
         self._indices = torch.arange(len(noise.noisy_steps), device=adapter.device)
         self.latent_shape = (adapter.length, adapter.padded_size)
         self.eps_shape = (len(noise.noisy_steps), noise.modes, noise.joints)
 
-    @torch.no_grad()
-    def sample(self, prefix: Encoded, latent: Tensor, eps: Tensor | None = None) -> tuple[Tensor, Chain | None]:
+    def sample(self, prefix: Encoded, latent: Tensor, eps: Tensor | None = None) -> Sample:
         """Denoise `latent` (B, *latent_shape) into a normalised chunk (B, N, A).
 
         `eps` (B, *eps_shape) is the standard normal noise to explore with. Without it, this is the policy's own
         sampling, and there is no chain.
         """
-        velocity, x = self.adapter.velocity(prefix), latent[:, None]
+        if self.graphs:
+            return self.graphs.run(self.sample_eagerly, prefix, latent, eps)
+        return self.sample_eagerly(prefix, latent, eps)
+
+    @torch.no_grad()
+    def sample_eagerly(self, prefix: Encoded, latent: Tensor, eps: Tensor | None = None) -> Sample:
+        velocity = self.adapter.velocity(prefix)
+        x = latent[:, None]
         links: list[tuple[Tensor, ...]] = []
         for step in range(self.adapter.steps):
             v = velocity(x, self._times[None, step : step + 1])
-            following = x - v / self.adapter.steps
+            following = self.adapter.step(x, v)
             if eps is not None and step in self.noise.noisy_steps:
                 at = slice(len(links), len(links) + 1)
                 index = self._indices[at].expand(len(x), 1)
                 mean, std = self.noise(self._real(x), self._real(v), index)
-                kick, modes = std * eps[:, at], self.noise.to_modes(mean)
+                kick = std * eps[:, at]
+                modes = self.noise.to_modes(mean)
                 self._real(following).copy_(mean + self.noise.from_modes(kick))
                 links.append((x, modes + kick, modes, std, index))
             x = following

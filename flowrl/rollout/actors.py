@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,9 +15,9 @@ from flowrl.adapters.prefix import Encoded
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import devices
 from flowrl.base.batches import Batch
-from flowrl.policy.flow import Chain
-from flowrl.rollout.graphs import GraphedSampler
-from flowrl.rollout.records import Episode, Exploration, Rollout
+from flowrl.policy.chain import Chain
+from flowrl.policy.flow import FlowRL
+from flowrl.rollout.records import Episode, Exploration, Explored, Rollout
 from flowrl.rollout.store import Store
 
 _SMALL_MODEL = 20_000_000  # parameters
@@ -27,7 +27,7 @@ _SMALL_MODEL = 20_000_000  # parameters
 class Observations:
     """The episodes that wait for a decision."""
 
-    seen: dict[str, np.ndarray]  # under lerobot's keys: the state and, for an actor that looks, the images
+    seen: dict[str, np.ndarray]  # under lerobot's keys: the state and, for an actor that needs them, the images
     instructions: list[str]
     privileged: np.ndarray  # (B, size), the simulator's state
     time_used: np.ndarray  # (B, 1), as a share of the limit
@@ -37,11 +37,19 @@ class Observations:
     seconds: defaultdict[str, float]  # an actor may add the time of its phases here
 
 
+@dataclass(frozen=True)
+class Recorded[R]:
+    """Actions, with a record of each decision to learn from. The player adds those to each `Episode.records`."""
+
+    actions: np.ndarray
+    records: Sequence[R]
+
+
 class Actor(Protocol):
     looks: bool  # whether it needs the cameras
     threads: int | None  # for torch while it plays, if not all
 
-    def act(self, observations: Observations) -> np.ndarray:
+    def act(self, observations: Observations) -> np.ndarray | Recorded[Any]:
         """(B, N, A), in the env's units."""
 
 
@@ -50,19 +58,20 @@ def draw_normal(generators: Sequence[np.random.Generator], shape: tuple[int, ...
 
 
 class _PolicyActor:
-    """With `zero_noise`, the flow starts from zeros instead of a draw. That is the cheapest gain a user can have."""
+    """With `zero_noise`, the flow starts from zeros instead of noise. That is the cheapest gain a user can have."""
 
     looks = True
 
     def __init__(self, adapter: Adapter, zero_noise: bool) -> None:
-        self.adapter, self._zero_noise = adapter, zero_noise
+        self.adapter = adapter
+        self._zero_noise = zero_noise
         # A small model shares the cores with the workers, and its threads would spend their time waiting for them.
         small = sum(weight.numel() for weight in adapter.policy.parameters()) < _SMALL_MODEL
         self.threads = 1 if small else None
 
     def _latent(self, observations: Observations) -> Tensor:
         """The whole chunk's worth is drawn, so that policies that execute different lengths get the same noise."""
-        latent = draw_normal(observations.latent_generators, (self.adapter.config.chunk_size, self.adapter.padded_size))
+        latent = draw_normal(observations.latent_generators, self.adapter.noise_shape)
         return devices.to_device(latent.zero_() if self._zero_noise else latent, self.adapter.device)
 
 
@@ -80,24 +89,34 @@ class StockActor(_PolicyActor):
 class FlowActor(_PolicyActor):
     """Plays the weights that are being trained, without exploring."""
 
-    def __init__(self, sampler: GraphedSampler, zero_noise: bool = False) -> None:
-        super().__init__(sampler.policy.adapter, zero_noise)
-        self.sampler = sampler
+    def __init__(self, policy: FlowRL, zero_noise: bool = False) -> None:
+        super().__init__(policy.adapter, zero_noise)
+        self.policy = self.sampler = policy  # the second is its name in earlier releases
 
-    def act(self, observations: Observations) -> np.ndarray:
-        adapter, began = self.adapter, time.perf_counter()
+    @staticmethod
+    def of(adapter: Adapter, zero_noise: bool = False) -> "FlowActor":
+        return FlowActor(FlowRL(adapter), zero_noise)
+
+    def act(self, observations: Observations) -> np.ndarray | Recorded[Any]:
+        adapter = self.adapter
+        began = time.perf_counter()
         prefix = adapter.encode(adapter.preprocess(observations.seen, observations.instructions))
         encoded = devices.Mark(adapter.device)
         chunk = self.decide(observations, prefix, self._latent(observations)[:, : adapter.length])
+        records = self.record(observations, prefix, chunk)
         actions = adapter.postprocess(chunk)
         denoising = encoded.seconds_since()
         observations.seconds["denoise"] += denoising
         observations.seconds["encode"] += time.perf_counter() - began - denoising
-        return actions
+        return Recorded(actions, records) if records else actions
 
     def decide(self, observations: Observations, prefix: Encoded, latent: Tensor) -> Tensor:
-        """The normalised chunk. A subclass explores or records here."""
-        return self.sampler(prefix, latent, None)[0]
+        """The normalised chunk. A subclass explores here."""
+        return self.policy.sample(prefix, latent)[0]
+
+    def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> Sequence[Any]:
+        """A subclass that is learned from returns a record of each decision."""
+        return ()
 
 
 class Explorer(FlowActor):
@@ -107,8 +126,8 @@ class Explorer(FlowActor):
         return self.explore(observations, prefix, latent)[0]
 
     def explore(self, observations: Observations, prefix: Encoded, latent: Tensor) -> tuple[Tensor, Chain]:
-        eps = draw_normal(observations.exploration_generators, self.sampler.policy.eps_shape)
-        chunk, chain = self.sampler(prefix, latent, devices.to_device(eps, self.adapter.device))
+        eps = draw_normal(observations.exploration_generators, self.policy.eps_shape)
+        chunk, chain = self.policy.sample(prefix, latent, devices.to_device(eps, self.adapter.device))
         assert chain is not None
         return chunk, chain
 
@@ -116,19 +135,19 @@ class Explorer(FlowActor):
 class RecordingExplorer(Explorer):
     """Also keeps what a policy gradient needs: each decision's prefix and chain, and the critic's input."""
 
-    def __init__(self, sampler: GraphedSampler, prefixes: Store[Encoded]) -> None:
-        super().__init__(sampler)
+    def __init__(self, policy: FlowRL, prefixes: Store[Encoded]) -> None:
+        super().__init__(policy)
         self._prefixes = prefixes
         self._chains: list[Chain] = []
 
     def decide(self, observations: Observations, prefix: Encoded, latent: Tensor) -> Tensor:
         chunk, chain = self.explore(observations, prefix, latent)
         self._chains.append(chain.map(Tensor.cpu))
-        observed = np.hstack([prefix.features.cpu().numpy(), prefix.state.cpu().numpy(), observations.time_used])
-        for episode, row, inputs in zip(observations.episodes, self._prefixes.add(prefix), observed, strict=True):
-            episode.rows.append(row)
-            episode.observed.append(inputs)
         return chunk
+
+    def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> list[Explored]:
+        observed = np.hstack([prefix.features.cpu().numpy(), prefix.state.cpu().numpy(), observations.time_used])
+        return list(map(Explored, self._prefixes.add(prefix), observed))
 
     def recorded(self, rollout: Rollout) -> Exploration:
         no_chain = Chain(*torch.empty(5, 0))  # a rank may get no episode

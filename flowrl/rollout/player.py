@@ -7,8 +7,8 @@ change a result.
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ import torch
 from flowrl.base import threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require
-from flowrl.rollout.actors import Actor, Observations
+from flowrl.rollout.actors import Actor, Observations, Recorded
 from flowrl.rollout.records import Episode, Judge, Rollout, Start
 from flowrl.simulation.contract import STATE, Command, Report, Reset, Simulation
 
@@ -36,9 +36,42 @@ class Interrupted(Exception):
 class Tally:
     """Everything that a player has played, over all ranks."""
 
-    with_looks: int = 0
+    rendered: int = 0
     physics_only: int = 0
     physics_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class TimeLimits:
+    """In steps, below the env's own."""
+
+    by_task: Mapping[str, int] = field(default_factory=dict)
+    others: int | None = None
+
+    def of(self, task: str) -> int | None:
+        return self.by_task.get(task, self.others)
+
+
+@dataclass(frozen=True)
+class EpisodeRules:
+    """How the episodes of one rollout are rendered, judged and ended."""
+
+    renders: bool
+    judge: Judge | None
+    dense: bool
+    limits: TimeLimits
+
+    def reset(self, start: Start) -> Reset:
+        return Reset(
+            start.seed,
+            film=start.film,
+            last_look=self.judge is not None,
+            play_on=self.judge is not None and self.judge.plays_on,
+            blind=not self.renders,
+            dense=self.dense,
+            steps=self.limits.others,
+            task_steps=self.limits.by_task,
+        )
 
 
 class Player:
@@ -55,8 +88,12 @@ class Player:
             f"The env reports no success: its info has only {list(simulation.spec.info_keys)}. Make it set "
             "info['is_success'], name the key with env=gym and env.success, or choose a learned reward.",
         )
-        self.simulation, self.spec, self.world, self.judge = simulation, simulation.spec, world or World(), judge
-        self.dense, self.tally = dense, Tally()
+        self.simulation = simulation
+        self.spec = simulation.spec
+        self.world = world or World()
+        self.judge = judge
+        self.dense = dense
+        self.tally = Tally()
 
     def play(
         self,
@@ -64,50 +101,54 @@ class Player:
         starts: Sequence[Start],
         stop: Stop = never,
         rewarded: bool = False,
-        steps: int | None = None,
+        steps: TimeLimits | int | None = None,
     ) -> Rollout:
         """Play every start once, for at most `steps`. Starts that share a seed go to one rank."""
-        world, began = self.world, time.perf_counter()
+        world = self.world
+        began = time.perf_counter()
         owners = {seed: n % world.size for n, seed in enumerate(dict.fromkeys(start.seed for start in starts))}
-        mine = [Episode(start, world.rank) for start in starts if owners[start.seed] == world.rank]
-        judge = self.judge if rewarded or not self.spec.knows_success else None
-        play_on = judge is not None and judge.plays_on
-        reset = Reset(
-            0,
-            steps=steps,
-            last_look=judge is not None,
-            play_on=play_on,
-            blind=not actor.looks,
+        rules = EpisodeRules(
+            renders=actor.looks,
+            judge=self.judge if rewarded or not self.spec.knows_success else None,
             dense=self.dense and rewarded,
+            limits=steps if isinstance(steps, TimeLimits) else TimeLimits(others=steps),
         )
-        game = _Game(self.simulation, actor, judge, reset, mine)
+        limit = rules.limits.others or self.spec.max_steps
+        mine = [Episode(start, world.rank, time_limit=limit) for start in starts if owners[start.seed] == world.rank]
+        collector = _Collector(self.simulation, actor, rules, mine)
         with threads.limited(actor.threads), torch.no_grad():
-            finished = game.play(stop)
+            finished = collector.run(stop)
         if world.any(not finished):
             raise Interrupted
         order = {start: n for n, start in enumerate(starts)}
         episodes = sorted(world.gather(mine), key=lambda episode: order[episode.start])
-        if actor.looks:
-            self.tally.with_looks += len(starts)
+        if rules.renders:
+            self.tally.rendered += len(starts)
         else:
             self.tally.physics_only += len(starts)
             self.tally.physics_seconds += time.perf_counter() - began
         whole = [episode for episode in episodes if not episode.fault]
-        return Rollout(whole, [episode for episode in episodes if episode.fault], dict(game.seconds))
+        return Rollout(whole, [episode for episode in episodes if episode.fault], dict(collector.seconds))
 
 
 class _Slot:
     """An episode under way."""
 
     def __init__(self, episode: Episode) -> None:
-        self.episode, self.report = episode, Report()
+        self.episode = episode
+        self.report = Report()
         self.latents = np.random.default_rng([episode.start.seed, 2])
         self.exploration = np.random.default_rng([episode.start.seed, 3, episode.start.member])
         self.chunk: np.ndarray | None = None  # being executed
 
     def take(self, report: Report, frame: dict[str, np.ndarray]) -> None:
-        episode, before, self.report = self.episode, self.report, report
-        episode.task, episode.success, episode.fault = report.task, report.success, report.fault
+        episode = self.episode
+        before = self.report
+        self.report = report
+        episode.task = report.task
+        episode.success = report.success
+        episode.fault = report.fault
+        episode.time_limit = report.time_limit or episode.time_limit
         episode.instruction = episode.instruction or report.instruction
         episode.film += report.film
         if frame:
@@ -122,25 +163,26 @@ class _Slot:
             episode.actions.append(self.chunk[: report.steps])
 
 
-class _Game:
+class _Collector:
     """One rank's share of one rollout."""
 
-    def __init__(
-        self, simulation: Simulation, actor: Actor, judge: Judge | None, reset: Reset, episodes: list[Episode]
-    ) -> None:
-        self._reset = reset  # all but the start
-        self._simulation, self._actor, self._judge, self._waiting = simulation, actor, judge, deque(episodes)
+    def __init__(self, simulation: Simulation, actor: Actor, rules: EpisodeRules, episodes: list[Episode]) -> None:
+        self._simulation = simulation
+        self._actor = actor
+        self._rules = rules
+        self._waiting = deque(episodes)
         self._running: dict[int, _Slot] = {}
         self._turns: deque[range] = deque()  # the cohorts that are being simulated, oldest first
         self.seconds: defaultdict[str, float] = defaultdict(float)
 
-    def play(self, stop: Stop) -> bool:
+    def run(self, stop: Stop) -> bool:
         """Returns whether all episodes ended."""
         slots = min(self._simulation.slots, len(self._waiting))
         self._dispatch(range(slots // 2))
         self._dispatch(range(slots // 2, slots))
         while self._turns:
-            cohort, ended = self._turns.popleft(), self._receive()
+            cohort = self._turns.popleft()
+            ended = self._receive()
             if not stop():
                 self._dispatch(cohort)
             self._conclude(ended)
@@ -150,8 +192,9 @@ class _Game:
         commands = self._decide([number for number in cohort if number in self._running])
         for number in cohort:
             if number not in self._running and self._waiting:
-                self._running[number] = _Slot(episode := self._waiting.popleft())
-                commands[number] = replace(self._reset, seed=episode.start.seed, film=episode.start.film)
+                episode = self._waiting.popleft()
+                self._running[number] = _Slot(episode)
+                commands[number] = self._rules.reset(episode.start)
         if commands:
             self._simulation.send(commands)
             self._turns.append(cohort)
@@ -159,22 +202,23 @@ class _Game:
     def _decide(self, numbers: list[int]) -> dict[int, Command]:
         if not numbers:
             return {}
-        slots, limit = (
-            [self._running[number] for number in numbers],
-            self._reset.steps or self._simulation.spec.max_steps,
-        )
-        images = {key: images[numbers] for key, images in self._simulation.images.items() if self._actor.looks}
+        slots = [self._running[number] for number in numbers]
+        images = {key: images[numbers] for key, images in self._simulation.images.items() if self._rules.renders}
         observations = Observations(
             seen=images | {STATE: np.stack([slot.report.state for slot in slots])},
             instructions=[slot.report.instruction for slot in slots],
             privileged=np.stack([slot.report.privileged for slot in slots]),
-            time_used=np.array([[slot.episode.steps / limit] for slot in slots], np.float32),
+            time_used=np.array([[slot.episode.steps / slot.episode.time_limit] for slot in slots], np.float32),
             episodes=[slot.episode for slot in slots],
             latent_generators=[slot.latents for slot in slots],
             exploration_generators=[slot.exploration for slot in slots],
             seconds=self.seconds,
         )
         chunks = self._actor.act(observations)
+        if isinstance(chunks, Recorded):
+            for slot, record in zip(slots, chunks.records, strict=True):
+                slot.episode.records.append(record)
+            chunks = chunks.actions
         for slot, chunk in zip(slots, chunks, strict=True):
             slot.chunk = chunk
         return dict(zip(numbers, chunks, strict=True))
@@ -183,7 +227,8 @@ class _Game:
         """Take one cohort's reports, and return the episodes that ended."""
         ended = []
         for number, report in sorted(self._simulation.receive().items()):
-            frame = {key: images[number].copy() for key, images in self._simulation.images.items() if self._judge}
+            cameras = self._simulation.images if self._rules.judge else {}
+            frame = {key: images[number].copy() for key, images in cameras.items()}
             self._running[number].take(report, frame)
             self.seconds["physics"] += report.physics_seconds
             self.seconds["render"] += report.render_seconds
@@ -193,9 +238,10 @@ class _Game:
 
     def _conclude(self, ended: list[Episode]) -> None:
         """Episodes are judged as they end, so that only the running ones' frames are ever in memory."""
-        if self._judge is not None and (whole := [episode for episode in ended if not episode.fault]):
+        whole = [episode for episode in ended if not episode.fault]
+        if self._rules.judge is not None and whole:
             began = time.perf_counter()
-            self._judge(whole)
+            self._rules.judge(whole)
             self.seconds["reward"] += time.perf_counter() - began
         for episode in ended:
             episode.frames = []

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from flowrl.adapters.prefix import Encoded
-from flowrl.policy.flow import Chain
+from flowrl.policy.chain import Chain
 from flowrl.rollout.store import Store
+
+_RELEASED_LISTS = {"rows": "row", "observed": "observed", "chosen": "chunk"}
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,12 @@ class Episode:
     success: bool = False  # the env's word where it gives one, and otherwise the verdict
     verdict: bool | None = None  # the reward model's
     fault: str | None = None
+    time_limit: int = 0  # in steps
     executed: list[int] = field(default_factory=list)  # how many of the chunk's actions reached the env
     env_rewards: list[float] = field(default_factory=list)
     potentials: list[float] = field(default_factory=list)  # before the decision
     privileged: list[np.ndarray] = field(default_factory=list)
-    # An actor that is going to learn from the episode fills in those of the next three that it needs.
-    observed: list[np.ndarray] = field(default_factory=list)  # the input of a critic or a coach
-    chosen: list[np.ndarray] = field(default_factory=list)  # what it decided, in its own units
-    rows: list[int] = field(default_factory=list)  # where this episode's rank has stored the look
+    records: list[Any] = field(default_factory=list)  # the actor's, if it returned `Recorded` actions
     actions: list[np.ndarray] = field(default_factory=list)  # (executed, A), in env units
     film: list[np.ndarray] = field(default_factory=list)
     # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.
@@ -59,9 +59,19 @@ class Episode:
 
     def cut(self, decisions: int) -> None:
         """Forget all but the first `decisions`."""
-        for name in ("executed", "env_rewards", "potentials", "observed", "privileged", "chosen", "rows", "actions"):
+        for name in ("executed", "env_rewards", "potentials", "privileged", "records", "actions"):
             del getattr(self, name)[decisions:]
         del self.succeeded[decisions + 1 :]
+        for name in _RELEASED_LISTS.keys() & vars(self).keys():
+            del getattr(self, name)[decisions:]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Earlier releases had a list for each field of the `records`, which their actors appended to."""
+            if name not in _RELEASED_LISTS:
+                raise AttributeError(name)
+            return vars(self).setdefault(name, [getattr(record, _RELEASED_LISTS[name]) for record in self.records])
 
 
 class Judge(Protocol):
@@ -86,8 +96,16 @@ class Rollout:
 
 
 @dataclass(frozen=True)
+class Explored:
+    """The record of a decision that a policy gradient will score again."""
+
+    row: int  # of its prefix and chain, on its episode's rank
+    observed: np.ndarray  # the critic's input
+
+
+@dataclass(frozen=True)
 class Exploration(Rollout):
-    """With this rank's share of what is needed to score the decisions again."""
+    """Its records are `Explored`, and it has this rank's share of the rows that they refer to."""
 
     prefixes: Store[Encoded]
     chain: Chain

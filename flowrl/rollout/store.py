@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import safetensors.torch
 import torch
+from torch import Tensor
 
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
@@ -33,7 +35,8 @@ class Store[B: Batch]:
     """Rows are numbered in the order they were added. The spill file has no name, and goes when this does."""
 
     def __init__(self, device: torch.device, budget: MemoryConfig, folder: Path | None = None) -> None:
-        self._device, self._folder = device, folder
+        self._device = device
+        self._folder = folder
         self._limits = {"device": 0 if device.type == "cpu" else budget.device_gb * GB, "ram": budget.ram_gb * GB}
         self.bytes = {"device": 0, "ram": 0, "disk": 0}
         self._rows: dict[int, B | Callable[[], B]] = {}  # a row, or the function that reads it from the disk
@@ -88,24 +91,22 @@ class Store[B: Batch]:
         return {f"memory/prefixes_{tier}_gb": size / GB for tier, size in self.bytes.items()}
 
     def _spill(self, batch: B) -> list[Callable[[], B]]:
-        """In the file, the bytes of each row's tensors follow each other."""
-        columns = [tensor.flatten(1).contiguous().view(torch.uint8) for tensor in batch.tensors().values()]
-        content, first = torch.cat(columns, dim=1).numpy(), self.bytes["disk"]
+        """Append each row to the file, as safetensors."""
+        readers: list[Callable[[], B]] = []
         try:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._file.write(content.data)
+            for row in range(len(batch)):
+                offset = self._file.tell()
+                size = self._file.write(safetensors.torch.save(batch[row : row + 1].map(Tensor.contiguous).tensors()))
+                readers.append(functools.partial(_read, type(batch), self._file, offset, size))
             self._file.flush()
         except OSError as error:
             raise FlowRLError(
                 f"Cannot spill prefixes to {self._folder or tempfile.gettempdir()}: {error}. Free some disk space, "
                 "raise memory.ram_gb or lower train.episodes, then resume the run."
             ) from error
-        layout = batch[:1].map(lambda tensor: tensor.to("meta"))
-        offsets = range(first, first + content.nbytes, content.shape[1])
-        return [functools.partial(_read, self._file, offset, layout) for offset in offsets]
+        return readers
 
 
-def _read[B: Batch](file: IO[bytes], offset: int, layout: B) -> B:
-    row = layout.map(lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype))
-    os.preadv(file.fileno(), [tensor.view(torch.uint8).numpy().data for tensor in row.tensors().values()], offset)
-    return row
+def _read[B: Batch](kind: type[B], file: IO[bytes], offset: int, size: int) -> B:
+    return kind(**safetensors.torch.load(os.pread(file.fileno(), size, offset)))

@@ -25,12 +25,12 @@ class EnvSpec:
     instruction: str
     has_potential: bool
     info_keys: tuple[str, ...]
-    renderer: str | None  # the GL driver, where the env draws with OpenGL
-    render_seconds: float | None  # per camera image, where drawing can be turned off
+    renderer: str | None  # the GL driver, where the env renders with OpenGL
+    render_seconds: float | None  # per camera image, where rendering can be turned off
     privileged_size: int = 0  # how many numbers of simulator state the env offers
     task_count: int = 1
     warnings: tuple[str, ...] = ()  # habits of the env that make figures mislead
-    step_seconds: float = 0.0  # with its drawing, where that cannot be turned off
+    step_seconds: float = 0.0  # with its rendering, where that cannot be turned off
     skips_drawing: bool = True  # where the env has a way to; if not, that way changes what the policy sees
 
     @property
@@ -42,11 +42,12 @@ class EnvSpec:
 class Reset:
     seed: int
     film: bool = False
-    last_look: bool = False  # also draw the cameras when the episode is over
+    last_look: bool = False  # also render the cameras when the episode is over
     play_on: bool = False  # success does not end the episode
-    blind: bool = False  # nobody looks, so nothing need be drawn
+    blind: bool = False  # the images are not needed, so nothing is rendered
     dense: bool = False  # the env's own rewards count, so success must not forfeit those that would follow
     steps: int | None = None  # a time limit below the env's own
+    task_steps: Mapping[str, int] = field(default_factory=dict)  # the same for particular tasks, in place of `steps`
 
 
 Command = Reset | np.ndarray  # or a chunk of actions, (N, A)
@@ -67,6 +68,7 @@ class Report:
     potential: float = 0.0
     instruction: str = ""
     task: str = ""
+    time_limit: int | None = None  # of this episode, if the simulation knows better than its spec
     film: list[np.ndarray] = field(default_factory=list)
     physics_seconds: float = 0.0
     render_seconds: float = 0.0

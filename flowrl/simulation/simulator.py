@@ -20,8 +20,8 @@ class Simulator:
     """Takes an env that observes like lerobot's: ``pixels``, ``agent_pos``, ``info["is_success"]``.
 
     It uses these too where the env has them: ``task_description``, ``task``, ``privileged_state()``, ``potential()``,
-    and ``render_on_step``, which lets it draw only when the policy looks: by ``observe()`` or, in an env that has
-    ``draws_in_step``, during a chunk's last step.
+    and ``render_on_step``, which lets it render only when the policy is queried: by ``observe()`` or, in an env that
+    has ``draws_in_step``, during a chunk's last step.
     """
 
     def __init__(self, make_env: EnvFactory) -> None:
@@ -31,10 +31,16 @@ class Simulator:
         self.draws_in_step = self.lazy and getattr(self._inner, "draws_in_step", False)
         self.let_draw(False)
         self.fps = self.env.metadata.get("render_fps") or 30
-        self._episode, self._step, self.max_steps, self._succeeded, self._done = Reset(0), 0, 0, False, False
+        self.max_steps = self._limit = 0
+        self._begin(Reset(0))
+
+    def _begin(self, episode: Reset) -> None:
+        self._episode = episode
+        self._step = 0
+        self._succeeded = self._done = False
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
-        """Carry out a command and, if anyone will look, write what the cameras see into `buffers`."""
+        """Carry out a command and, if the images are needed, write what the cameras see into `buffers`."""
         report, began = Report(), time.perf_counter()
         claim_context(self.env)
         try:
@@ -54,10 +60,16 @@ class Simulator:
             if not isinstance(error, FloatingPointError) and type(error).__name__ != "PhysicsError":  # dm_control's
                 raise
             report.fault, self._done = str(error), True
-        report.done, report.success = self._done, self._succeeded
-        report.task = str(self.attribute("task", ""))
+        report.done = self._done
+        report.success = self._succeeded
+        report.task = self._task
+        report.time_limit = self._limit
         report.render_seconds = time.perf_counter() - began - report.physics_seconds
         return report
+
+    @property
+    def _task(self) -> str:
+        return str(self.attribute("task", ""))
 
     def let_draw(self, on: bool) -> None:
         if self.lazy:
@@ -72,25 +84,27 @@ class Simulator:
         self.env.close()
 
     def reset(self, command: Reset) -> Any:
-        self._episode, self._step, self._succeeded, self._done = command, 0, False, False
+        self._begin(command)
         if self.lazy and hasattr(self._inner, "render_on_reset"):
             self._inner.render_on_reset = not command.blind
         observation, _ = self.env.reset(seed=command.seed)
         self.max_steps = self.attribute("_max_episode_steps")
         require(self.max_steps, "The env has no time limit. Set env.max_steps.")
+        wanted = command.task_steps.get(self._task, command.steps)
+        self._limit = min(self.max_steps, wanted or self.max_steps)
         return observation
 
     def _play(self, actions: np.ndarray, report: Report) -> Any:
         if not np.isfinite(actions).all():
             raise FloatingPointError("The policy gave a NaN or infinite action.")
         observation = None
-        episode, limit = self._episode, min(self.max_steps, self._episode.steps or self.max_steps)
+        episode = self._episode
         # In practice, success is then tested only after each chunk. That can miss one, but never invents one.
         coast = self.lazy and episode.blind and getattr(self._inner, "coast", None)
         for left, action in zip(range(len(actions), 0, -1), actions, strict=True):
             if self._done:
                 break
-            if coast and left > 1 and self._step + 1 < limit and coast(action):
+            if coast and left > 1 and self._step + 1 < self._limit and coast(action):
                 self._step += 1
                 report.steps += 1
                 continue
@@ -103,7 +117,7 @@ class Simulator:
             report.reward += reward
             report.goal_met = bool(success_in(info))
             self._succeeded |= report.goal_met
-            self._done = self._ends(terminated) or as_flag(truncated, "truncated") or self._step >= limit
+            self._done = self._ends(terminated) or as_flag(truncated, "truncated") or self._step >= self._limit
             if self._episode.dense and terminated and self._succeeded:
                 report.reward += max(reward, 0) * (self.max_steps - self._step)  # as if it stayed at the goal
             self._film(report, observation)

@@ -8,7 +8,6 @@ import torch
 from lerobot.policies.factory import make_pre_post_processors
 from lerobot.utils.constants import ACTION, OBS_STATE
 
-from flowrl.adapters.smolvla.adapter import SmolVLAAdapter
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require, require_within
 from flowrl.base.files import fresh_folder
@@ -17,10 +16,11 @@ from flowrl.checkpoints.locate import locate
 from flowrl.config import cli
 from flowrl.data.demonstrations import Demonstration
 from flowrl.simulation.settings import EnvConfig, ForeignConfig, SO101Config
-from flowrl.starter.cloning import Course, Frames, clone_expert, clone_whole_network
+from flowrl.starter.cache import BuildCache, is_unfinished, open_cache
+from flowrl.starter.cloning import CloneSchedule, clone
+from flowrl.starter.features import Features, features_of, statistics_of
 from flowrl.starter.model import small_smolvla, write_backbone
 from flowrl.starter.sources import from_dataset, from_env
-from flowrl.starter.workshop import Workshop, is_unfinished, open_workshop
 
 _BUILT_IN = {"episodes": 200, "aim_error": 0.015, "stride": 5}  # the included starter's recipe
 _PRETRAINING = {"so101_pick": 0.8, "so101_place": 0.2}  # shares of the accurate demonstrations
@@ -47,12 +47,10 @@ class StarterConfig:
     max_action_dim: int = 6  # actions are padded to at least this size
     num_steps: int = 5
     env: EnvConfig | None = None  # any env with a scripted expert
-    dataset: str | None = (
-        None  # the folder or hub id of a LeRobotDataset; with `env` too, all of it joins those episodes
-    )
+    dataset: str | None = None  # a LeRobotDataset's folder or hub id; with `env` too, all of it joins those episodes
     train_backbone: bool = False  # go on training `backbone`, instead of freezing it
     expert_lr: float = 3e-3  # a wide expert needs less
-    frugal: bool = False  # for a large expert: bf16, one draw of noise, and mostly the executed positions
+    frugal: bool = False  # for a large expert: bf16, one sample of noise, and mostly the executed positions
     max_state_dim: int = 1  # the state is padded to at least this size
 
     def __post_init__(self) -> None:
@@ -80,31 +78,31 @@ class StarterConfig:
 def build(config: StarterConfig) -> None:
     resumes = config.dir is not None and is_unfinished(Path(config.dir).expanduser())
     source = Checkpoint.load(locate(config.backbone), torch.device("cpu")) if config.backbone else None
-    frames = Frames(_demonstrations(config), config.chunk_size)
+    demonstrations = _demonstrations(config)
+    features = features_of(demonstrations[0])
     folder = Path(str(config.dir)).expanduser() if resumes else fresh_folder(config.dir, "checkpoints", "starter")
     torch.manual_seed(config.seed)
-    with open_workshop(folder, asdict(config) | {"dir": None}) as workshop:
+    with open_cache(folder, asdict(config) | {"dir": None}) as cache:
         if not (source or config.vlm):
-            write_backbone(workshop.folder / "backbone", image_size=config.image_size)
-            source = _pretrain(config, workshop) if config.is_built_in else None
+            write_backbone(cache.folder / "backbone", image_size=config.image_size)
+            source = _pretrain(config, cache) if config.is_built_in else None
         if source:
-            policy = _on_backbone_of(source.policy, config, frames)
+            policy = _on_backbone_of(source.policy, config, features)
         elif config.vlm:
-            policy = _on_pretrained_vlm(config, frames)
+            policy = _on_pretrained_vlm(config, features)
         else:
-            policy = _fresh_policy(workshop.folder / "backbone", config, frames)
+            policy = _fresh_policy(cache.folder / "backbone", config, features)
         dtypes = {name: weight.dtype for name, weight in policy.state_dict().items()}
-        policy.float().requires_grad_(False)
-        for name in SmolVLAAdapter.trained_modules:
-            policy.model.get_submodule(name).requires_grad_(True)
 
         # A frozen state projection was fitted to its own statistics, so those stay.
-        stats = source.processors.stats if source else frames.stats()
+        stats = source.processors.stats if source else statistics_of(demonstrations)
         pre, post = make_pre_post_processors(policy.config, dataset_stats=stats)
-        clone = clone_expert if (source or config.vlm) and not config.train_backbone else clone_whole_network
-        clone(policy, pre, frames, Course(config.expert_steps, config.expert_lr, config.frugal), workshop)
+        checkpoint = Checkpoint.of(policy.float(), pre, post)
+        schedule = CloneSchedule(config.expert_steps, config.expert_lr, config.frugal)
+        train_backbone = config.train_backbone or not (source or config.vlm)
+        clone(checkpoint, demonstrations, schedule, cache, train_backbone, config.seed)
         as_lerobot_saves = {name: weight.to(dtypes[name]) for name, weight in policy.state_dict().items()}
-        Checkpoint.of(policy, pre, post).save(folder, as_lerobot_saves, home=folder)
+        checkpoint.save(folder, as_lerobot_saves, home=folder)
     print(f"Saved in {folder}")
 
 
@@ -123,7 +121,7 @@ def _demonstrations(config: StarterConfig) -> list[Demonstration]:
         return from_env(env, seeds.DEMONSTRATION[-count:], count, config.aim_error or 0, config.stride)
     # A dataset from `flowrl.demos` has the first of these starts.
     scripted = from_env(env, seeds.DEMONSTRATION[len(recorded) :], count, config.aim_error or 0, config.stride)
-    shapes = [Frames(each, 1).features() for each in (recorded or scripted, scripted)]
+    shapes = [features_of(each[0]) for each in (recorded or scripted, scripted)]
     require(
         shapes[0] == shapes[1],
         f"The dataset has {shapes[0]}, and the env {shapes[1]}. Set env.cameras and env.image_size to match.",
@@ -131,20 +129,19 @@ def _demonstrations(config: StarterConfig) -> list[Demonstration]:
     return recorded + scripted
 
 
-def _pretrain(config: StarterConfig, workshop: Workshop) -> Checkpoint:
-    policy = small_smolvla(workshop.folder / "backbone", image_size=config.image_size)
+def _pretrain(config: StarterConfig, cache: BuildCache) -> Checkpoint:
+    policy = small_smolvla(cache.folder / "backbone", image_size=config.image_size)
     demonstrations = []
     for task, share in _PRETRAINING.items():
         env, count = SO101Config(task=task, image_size=config.image_size), round(share * config.backbone_episodes)
         demonstrations += from_env(env, seeds.DEMONSTRATION, count, 0, config.stride)
-    frames = Frames(demonstrations, policy.config.chunk_size)
-    pre, post = make_pre_post_processors(policy.config, dataset_stats=frames.stats())
-    clone_whole_network(policy, pre, frames, Course(config.backbone_steps), workshop)
-    return Checkpoint.of(policy, pre, post)
+    pre, post = make_pre_post_processors(policy.config, dataset_stats=statistics_of(demonstrations))
+    checkpoint = Checkpoint.of(policy, pre, post)
+    clone(checkpoint, demonstrations, CloneSchedule(config.backbone_steps), cache, True, config.seed)
+    return checkpoint
 
 
-def _fresh_policy(backbone: Path | str, config: StarterConfig, frames: Frames, **options: Any) -> Any:
-    features = frames.features()
+def _fresh_policy(backbone: Path | str, config: StarterConfig, features: Features, **options: Any) -> Any:
     shape: dict[str, Any] = {**features}
     shape |= {name: getattr(config, name) for name in ("image_size", "chunk_size", "n_action_steps", "num_steps")}
     shape["max_state_dim"] = max(config.max_state_dim, features["input_features"][OBS_STATE].shape[0])
@@ -152,10 +149,10 @@ def _fresh_policy(backbone: Path | str, config: StarterConfig, frames: Frames, *
     return small_smolvla(backbone, expert_width_multiplier=config.expert_width, **shape | options)
 
 
-def _on_backbone_of(source: Any, config: StarterConfig, frames: Frames) -> Any:
+def _on_backbone_of(source: Any, config: StarterConfig, features: Features) -> Any:
     theirs = source.config
     shared = {"num_vlm_layers": theirs.num_vlm_layers, "max_state_dim": theirs.max_state_dim}
-    policy = _fresh_policy(theirs.vlm_model_name, config, frames, **shared)
+    policy = _fresh_policy(theirs.vlm_model_name, config, features, **shared)
     has, needs = ((each.robot_state_feature.shape[0], each.action_feature.shape[0]) for each in (theirs, policy.config))
     require(
         has == needs,
@@ -167,9 +164,11 @@ def _on_backbone_of(source: Any, config: StarterConfig, frames: Frames) -> Any:
     return policy
 
 
-def _on_pretrained_vlm(config: StarterConfig, frames: Frames) -> Any:
+def _on_pretrained_vlm(config: StarterConfig, features: Features) -> Any:
     try:
-        policy = _fresh_policy(str(config.vlm), config, frames, num_vlm_layers=config.vlm_layers, load_vlm_weights=True)
+        policy = _fresh_policy(
+            str(config.vlm), config, features, num_vlm_layers=config.vlm_layers, load_vlm_weights=True
+        )
     except (OSError, ValueError) as error:
         raise FlowRLError(f"Cannot load vlm={config.vlm}: {error}\nName a SmolVLM's hub id or folder.") from error
     policy.config.load_vlm_weights = False  # the checkpoint holds them, so no later load fetches them again

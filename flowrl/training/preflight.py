@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK
 
 from flowrl.adapters.base import Adapter
 from flowrl.base.errors import require
@@ -88,12 +87,8 @@ def _check_instruction(adapter: Adapter, spec: EnvSpec) -> None:
     if re.fullmatch(r"[\w.:/-]+-v\d+", spec.instruction):
         message = "Warning: the instruction is the env's id, %r. Set it to the task of the training dataset."
         log.warning(message, spec.instruction)
-    both = adapter.preprocess(
-        {STATE: np.stack([spec.first_state] * 2)}, [spec.instruction, f"{spec.instruction} and more"]
-    )
-    whole, longer = both[OBS_LANGUAGE_ATTENTION_MASK].sum(1).tolist()
-    if whole == longer:
-        log.warning("Warning: the tokenizer truncates the instruction at %d tokens. Shorten it.", whole)
+    if tokens := adapter.truncates_at(spec.instruction, spec.first_state):
+        log.warning("Warning: the tokenizer truncates the instruction at %d tokens. Shorten it.", tokens)
 
 
 def _check_units(adapter: Adapter, spec: EnvSpec) -> None:

@@ -17,7 +17,7 @@ _IN_HISTORY = ("train/success", "coach/success", "held_out/success", "time/itera
 @dataclass
 class Progress:
     iteration: int = 0
-    episodes: int = 0  # in which the policy looked, apart from evaluations
+    episodes: int = 0  # that were rendered, apart from evaluations
     evaluation_episodes: int = 0
     physics_episodes: int = 0
     physics_seconds: float = 0.0
@@ -35,6 +35,7 @@ class Progress:
     first_test_seed: int | None = None
     zero_noise: Score | None = None
     history: History = field(default_factory=list)
+    unlogged: dict[str, float] | None = None  # the last iteration's metrics, if the run was stopped in its validation
 
     def remember(self, metrics: Mapping[str, float]) -> None:
         kept = {name: value for name, value in metrics.items() if name.startswith(_IN_HISTORY)}
@@ -59,5 +60,5 @@ class Progress:
         require(
             self.faulty_streak < limit,
             f"Stopping, because {self.faulty_streak} iterations in a row were mostly faulty. {listed}\nNone of it "
-            "reached the weights. Mend the env, or for skipped steps lower the learning rate or raise the noise.",
+            "reached the weights. Fix the env, or for skipped steps lower the learning rate or raise the noise.",
         )

@@ -22,7 +22,7 @@ from flowrl.reports.video import film_grid
 from flowrl.rewards.verdicts import verdict_metrics
 from flowrl.rollout.player import Interrupted, Player, Stop, never
 from flowrl.rollout.records import Start
-from flowrl.training.examiner import Examiner
+from flowrl.training.evaluator import Evaluator
 from flowrl.training.progress import Progress
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.settings import LoopConfig
@@ -48,13 +48,19 @@ class Trainer:
         loggers: Sequence[OpenLogger] = (),
         identity: Mapping[str, object] | None = None,
     ) -> None:
-        self._algorithm, self._adapter, self._player, self._world = algorithm, adapter, player, player.world
-        self._folder, self._config, self._identity = folder, config, dict(identity or {})
+        self._algorithm = algorithm
+        self._adapter = adapter
+        self._player = player
+        self._world = player.world
+        self._folder = folder
+        self._config = config
+        self._identity = dict(identity or {})
         self._open_loggers = loggers if player.world.is_main else ()
         state = folder.load_state(self._identity)
         self.progress = TypeAdapter(Progress).validate_python(state["progress"]) if state else Progress()
-        self._examiner = Examiner(player, adapter, config.eval, self.progress)
-        self._began, self._saved = time.perf_counter() - self.progress.seconds, -1
+        self._evaluator = Evaluator(player, adapter, config.eval, self.progress)
+        self._began = time.perf_counter() - self.progress.seconds
+        self._saved = -1  # the iteration of the last checkpoint
         self._advised = False
         self._concluded: Summary | None = None  # how a run that is resumed had ended
         if state:
@@ -62,11 +68,12 @@ class Trainer:
 
     def run(self, stop: Stop = never) -> Summary:
         """Once `stop()` is true, this saves and raises `Interrupted`."""
-        iterations, fresh = self._config.train.iterations, self._saved < 0
+        iterations = self._config.train.iterations
+        fresh = self._saved < 0
         if self._concluded and self._concluded.iterations == self.progress.iteration >= iterations:
             return self._concluded
         if fresh:
-            baseline = self._examiner.measure_baseline(stop)
+            baseline = self._evaluator.measure_baseline(stop)
             if self._algorithm.needs_successes and (warning := low_success_warning(baseline.share)):
                 log.warning(warning)
         if fresh and iterations:
@@ -74,15 +81,17 @@ class Trainer:
                 self._algorithm.prepare(stop)
                 self._algorithm.warm_start(stop)
         with contextlib.ExitStack() as stack:
-            steps = range(self._saved + 1, iterations + 1)
+            unlogged = {} if fresh else self.progress.unlogged
+            steps = range(self.progress.iteration + (unlogged is None), iterations + 1)
             loggers = [
                 stack.enter_context(contextlib.closing(new(self._folder.path, steps))) for new in self._open_loggers
             ]
-            if fresh:
-                self._conclude({}, loggers)
             try:
+                if unlogged is not None:
+                    self._conclude(unlogged, loggers, stop)
+                    self._world.on_main(lambda: self._folder.settle(self._saved, self._best))
                 while self.progress.iteration < iterations:
-                    self._conclude(self.iterate(stop), loggers)
+                    self._conclude(self.iterate(stop), loggers, stop)
             except Interrupted:
                 self._save()
                 raise
@@ -127,12 +136,14 @@ class Trainer:
             "faults/worker_restarts": self._player.simulation.restarts,
         }
 
-    def _conclude(self, metrics: dict[str, float], loggers: Sequence[Logger]) -> None:
+    def _conclude(self, metrics: dict[str, float], loggers: Sequence[Logger], stop: Stop) -> None:
         """Validate, log and save, as far as each is due after this iteration."""
         config, progress = self._config, self.progress
         due = progress.iteration % config.eval.every == 0 or progress.iteration == config.train.iterations
         if due and config.eval.validation_episodes:
-            metrics |= self._validate(loggers)
+            progress.unlogged = {name: float(value) for name, value in metrics.items()}
+            metrics |= self._validate(loggers, stop)
+        progress.unlogged = None
         for term in self._algorithm.optimiser.terms:
             metrics |= term.metrics()
         for logger in loggers:
@@ -145,8 +156,9 @@ class Trainer:
         if progress.iteration % config.run.save_every == 0 or progress.iteration == progress.best_iteration:
             self._save()
 
-    def _validate(self, loggers: Sequence[Logger]) -> dict[str, float]:
-        progress, (held_out, dropped) = self.progress, self._examiner.validate()
+    def _validate(self, loggers: Sequence[Logger], stop: Stop) -> dict[str, float]:
+        progress = self.progress
+        held_out, dropped = self._evaluator.validate(stop)
         score = held_out.summary()
         if held_out.films and loggers:
             gif = film_grid([[("", episode)] for episode in held_out.films])
@@ -154,7 +166,7 @@ class Trainer:
                 logger.add_gif(progress.iteration, "held_out/video", gif)
         if dropped:
             message = (
-                "Held-out success fell from %.0f%% to %.0f%%. Going back to iteration %d, with half the step size."
+                "Validation success fell from %.0f%% to %.0f%%. Going back to iteration %d, with half the step size."
             )
             log.warning(message, 100 * progress.best_success, 100 * score.share, progress.best_iteration)
             self._adapter.set_trained(read_weights(self._folder.best))
@@ -168,7 +180,7 @@ class Trainer:
         assert baseline is not None
         final, change, as_trained = baseline, None, None
         if progress.iteration:
-            final, change, as_trained = self._examiner.measure_result(
+            final, change, as_trained = self._evaluator.measure_result(
                 StockPolicy(self._folder.last, self._adapter), stop
             )
         self._note_cost()
@@ -200,9 +212,11 @@ class Trainer:
     @contextlib.contextmanager
     def _counting_episodes(self) -> Iterator[None]:
         """Whatever an algorithm plays is counted here, so none has to be trusted to."""
-        progress, before, tally = self.progress, replace(self._player.tally), self._player.tally
+        progress = self.progress
+        tally = self._player.tally
+        before = replace(tally)
         yield
-        progress.episodes += tally.with_looks - before.with_looks
+        progress.episodes += tally.rendered - before.rendered
         progress.physics_episodes += tally.physics_only - before.physics_only
         progress.physics_seconds += tally.physics_seconds - before.physics_seconds
         progress.noise_scale = self._algorithm.noise_scale
@@ -226,8 +240,8 @@ class Trainer:
             self._saved = progress.iteration
 
     def _resume(self, algorithm_state: dict) -> None:
-        if not self._examiner.has_baseline:
-            self._examiner.measure_baseline(never)
+        if not self._evaluator.has_baseline:
+            self._evaluator.measure_baseline(never)
         elif (self._folder.path / summary.FILE).is_file():
             concluded = Summary.read(self._folder.path)
             is_on_these_starts = concluded.baseline == self.progress.baseline
@@ -236,6 +250,7 @@ class Trainer:
             self.progress.forget_the_best()
         self._adapter.set_trained(read_weights(self._folder.last))
         self._algorithm.load_state_dict(algorithm_state)
-        self._algorithm.noise_scale, self._saved = self.progress.noise_scale, self.progress.iteration
+        self._algorithm.noise_scale = self.progress.noise_scale
+        self._saved = self.progress.iteration
         self._world.on_main(lambda: self._folder.settle(self._saved, self._best))
         log.info("Resuming after iteration %d.", self._saved)

@@ -16,7 +16,8 @@ from flowrl.policy.noise.reinflow import ReinFlowConfig
 from flowrl.policy.noise.sde import SDEConfig
 from flowrl.policy.noise.smooth import SmoothConfig
 from flowrl.starter.model import write_backbone
-from support.commands import run_command, toy_arguments
+from support.commands import COACH, run_command, toy_arguments, train
+from support.groot import save_groot
 from support.models import flow, flowrl_actions, load, observations, stock_actions, unit_stats
 from support.rollouts import explore, make_learner, update
 
@@ -43,12 +44,15 @@ def shrink(patch, kind):
     patch.setattr(module, "PiGemmaForCausalLM", small_expert)
 
 
-@pytest.fixture(scope="module", params=["smolvla", "pi0", "pi05"])
+@pytest.fixture(scope="module", params=["smolvla", "pi0", "pi05", "groot"])
 def folder(request, tmp_path_factory, tiny):
     if request.param == "smolvla":
         yield tiny
         return
     root = tmp_path_factory.mktemp(request.param)
+    if request.param == "groot":
+        yield save_groot(root)
+        return
     write_backbone(root / "tokenizer")
     config = PreTrainedConfig.get_choice_class(request.param)(
         input_features={
@@ -123,12 +127,30 @@ def test_stock_loads_what_was_saved(folder, tmp_path):
 def test_the_train_command_takes_it(folder, tmp_path):
     assert run_command("train", toy_arguments(folder, "run", "train.iterations=2")) == 0
     before, after = load(folder).trained(), load(tmp_path / "run").trained()
-    assert not before["model.action_out_proj.weight"].equal(after["model.action_out_proj.weight"])
+    assert not any(weight.equal(after[name]) for name, weight in before.items())
+
+
+def test_the_coach_teaches_it_and_stock_lerobot_plays_the_result(folder, tmp_path):
+    toy = ["env=gym", "env.id=support.toy:Open-v0", "expert=support.toy:steady", "simulator_state=true"]
+    assert run_command("demos", [*toy, "episodes=6", "dir=data"]) == 0
+    settings = ["algo.demonstrations=data", "algo.teach_steps=10", "algo.teach_lr=0.02", "algo.practice_noise=0.1"]
+    settings += ["demos.dataset=data", "demos.batch=2", "train.iterations=1", "eval.episodes=24"]
+    summary = train(folder, tmp_path / "run", *COACH, *settings, "eval.validation_episodes=0")
+    assert summary["baseline"]["successes"] < 18
+    assert summary["final"]["successes"] > 22
+
+
+def test_groot_keeps_the_order_of_cameras_that_are_renamed(tmp_path):
+    folder = save_groot(tmp_path, cameras=("a", "b"))
+    original, renamed = load(folder), load(folder, cameras={"a": "z", "b": "y"})
+    renamed.save(tmp_path / "saved")
+    np.testing.assert_allclose(stock_actions(tmp_path / "saved", renamed), flowrl_actions(original), atol=1e-5)
 
 
 def test_a_bf16_backbone_leaves_the_expert_exact(folder):
     exact, mixed = load(folder), load(folder, backbone_dtype="bfloat16")
-    assert mixed.encode(mixed.preprocess(*observations(mixed))).keys.dtype == torch.bfloat16
+    largest = max(mixed.encode(mixed.preprocess(*observations(mixed))).tensors().values(), key=torch.numel)
+    assert largest.dtype == torch.bfloat16
     assert all(weight.equal(exact.trained()[name]) for name, weight in mixed.trained().items())
     np.testing.assert_allclose(flowrl_actions(mixed), flowrl_actions(exact), atol=0.1)
 
@@ -136,7 +158,8 @@ def test_a_bf16_backbone_leaves_the_expert_exact(folder):
 def test_a_missing_weight_is_refused(folder, tmp_path):
     load(folder).save(tmp_path / "saved")
     weights = load_file(tmp_path / "saved/model.safetensors")
-    del weights["model.action_out_proj.bias"]
+    *_, missing = load(folder).trained()
+    del weights[missing]
     save_file({name: tensor.clone() for name, tensor in weights.items()}, tmp_path / "saved/model.safetensors")
-    with pytest.raises(FlowRLError, match=r"lacks weights: model\.action_out_proj\.bias"):
+    with pytest.raises(FlowRLError, match=f"lacks weights: {missing}"):
         load(tmp_path / "saved")

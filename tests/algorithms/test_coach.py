@@ -10,9 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from flowrl import api
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
+from flowrl.algorithms.distillation.label_loss import LabelLoss
 from flowrl.config import build
 from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Player
+from flowrl.rollout.records import Episode, Start
 from support.commands import COACH, run_command, toy_arguments, train
 from support.models import load, save_smolvla, unit_stats
 from support.processes import command_on_rank, free_port, start_process, train_until_signal
@@ -73,7 +75,7 @@ def test_a_resumed_run_ends_bit_identical(whole, tiny, tmp_path, target, call, n
     assert weights(tmp_path / "run") == weights(whole)
 
 
-def test_a_run_goes_on_without_looks_that_were_deleted_or_damaged(whole, tiny, tmp_path, capsys):
+def test_a_run_goes_on_without_observations_that_were_deleted_or_damaged(whole, tiny, tmp_path, capsys):
     run = shutil.copytree(whole, tmp_path / "run", symlinks=True)
     first, second, *_ = sorted((run / "looks").iterdir())
     first.unlink()
@@ -90,6 +92,36 @@ def test_a_stop_is_heard_during_practice_and_loses_nothing(whole, tiny, tmp_path
     assert torch.load(tmp_path / "run/last/rl_state.pt")["progress"]["iteration"] == 1
     train(tiny, tmp_path / "run", *SHORT, "run.resume=true")
     assert weights(tmp_path / "run") == weights(whole)
+
+
+def test_a_stop_is_heard_during_validation_which_is_then_made_up_for(tiny, tmp_path):
+    whole = train(tiny, tmp_path / "whole", *COACH)
+    arguments = toy_arguments(tiny, tmp_path / "run", *COACH)
+    target = "flowrl.training.evaluator.Evaluator.validate"
+    start_process(train_until_signal, arguments, target, 2, signal.SIGTERM).join()
+    progress = torch.load(tmp_path / "run/last/rl_state.pt")["progress"]
+    assert (progress["iteration"], len(progress["history"])) == (2, 2)
+    resumed = train(tiny, tmp_path / "run", *COACH, "run.resume=true")
+    assert (weights(tmp_path / "run"), resumed["best_iteration"]) == (
+        weights(tmp_path / "whole"),
+        whole["best_iteration"],
+    )
+    for tag in ("held_out/success", "train/success"):
+        assert scalars(tmp_path / "run", tag) == scalars(tmp_path / "whole", tag)
+
+
+def test_a_nan_loss_is_left_out_of_the_average(tiny, tmp_path, monkeypatch):
+    values = iter([1.0, np.nan, 3.0, 5.0] * 4)
+    monkeypatch.setattr(LabelLoss, "backward", lambda *_: torch.tensor(next(values)))
+    train(tiny, tmp_path / "run", *SHORT, "train.iterations=1")
+    assert scalars(tmp_path / "run", "loss/labels") == [3]
+
+
+def test_a_backbone_that_cannot_be_trained_is_not_recommended():
+    schedule = Schedule(None, max_steps=10)
+    schedule.successes = [(0.4, 0.98)] * 6
+    assert "train_backbone" in schedule.advice(trains_backbone=False, could_train_backbone=True)
+    assert "train_backbone" not in schedule.advice(trains_backbone=False, could_train_backbone=False)
 
 
 def test_an_unlucky_test_does_not_cost_the_teacher_its_practice(tiny, tmp_path, monkeypatch):
@@ -173,15 +205,25 @@ def test_no_time_is_spent_on_hopeless_episodes_or_on_a_task_that_is_mastered(tmp
     settings = ("algo.practice_rounds=null", "algo.practice_noise=0.1", "env.max_steps=500", "train.iterations=4")
     train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
     assert scalars(tmp_path / "run", "coach/rounds") == [12, 14, 14, 14]
-    assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["steps"] <= 8
+    assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["limits"]["by_task"][""] <= 8
     assert len(scalars(tmp_path / "run", "coach/success")) == 2  # it is not tested again, so nothing is logged
 
 
 def test_episodes_are_limited_as_soon_as_enough_have_succeeded_and_only_once():
     schedule = Schedule(None, max_steps=500)
-    for lengths, limit in (([10] * 4, 500), ([20] * 5, 40), ([3] * 50, 40)):
-        schedule.limit_steps(lengths)
-        assert schedule.steps == limit
+    for lengths, limit in (([10] * 4, None), ([20] * 5, 40), ([3] * 50, 40)):
+        schedule.limit_each_task([Episode(Start(0), 0, success=True, executed=[steps]) for steps in lengths])
+        assert schedule.limits.of("") == limit
+
+
+def test_a_long_task_is_not_cut_short_by_an_easy_one(tmp_path):
+    stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
+    settings = ("env.id=support.toy:NearAndFar-v0", "algo.practice_noise=0.1", "train.episodes=16")
+    train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
+    limits = torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["limits"]["by_task"]
+    assert limits["near"] <= 8
+    assert limits.get("far", 40) > 20
+    assert scalars(tmp_path / "run", "train/success") == scalars(tmp_path / "run", "coach/success") == [1, 1, 1]
 
 
 def test_check_counts_the_practice_in_its_estimate(tiny, capsys):

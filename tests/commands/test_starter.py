@@ -1,6 +1,7 @@
 import pytest
 from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 
+from flowrl.adapters.smolvla import fused
 from flowrl.starter import cloning
 from flowrl.starter.model import small_smolvla, write_backbone
 from support.commands import run_command
@@ -21,11 +22,11 @@ def test_the_starters_builder_keeps_the_backbone_and_renews_the_expert(tmp_path)
 def test_the_full_size_recipe_has_smolvlas_shape_and_still_teaches_whole_chunks(tmp_path, monkeypatch):
     write_backbone(tmp_path / "vlm", "bfloat16")
     small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.bfloat16().save_pretrained(tmp_path / "vlm")
-    shapes, velocity = [], cloning.FusedVelocity
-    monkeypatch.setattr(cloning, "FusedVelocity", lambda *a: shapes.append((len(a[1]), a[2])) or velocity(*a))
+    shapes, velocity = [], fused.FusedVelocity
+    monkeypatch.setattr(fused, "FusedVelocity", lambda *a: shapes.append((len(a[1]), a[2])) or velocity(*a))
     small = ["vlm=vlm", "vlm_layers=2", "image_size=64", "episodes=1", "expert_steps=8"]
     assert run_command("starter", ["recipe=full_size", *small, "dir=start"]) == 0
-    assert shapes == [(32, 16)] * 7 + [(11, 50)]
+    assert shapes[-8:] == [(32, 16)] * 7 + [(11, 50)]
     ours, lerobots = load(tmp_path / "start").config, SmolVLAConfig(device="cpu")
     for name in ("chunk_size", "num_steps", "max_state_dim", "max_action_dim", "expert_width_multiplier"):
         assert getattr(ours, name) == getattr(lerobots, name)
@@ -46,17 +47,16 @@ def test_a_stopped_build_on_a_pretrained_backbone_goes_on_to_the_same_weights(tm
     ]
     assert run_command("starter", [*settings, "dir=whole"]) == 0
 
-    def stop_after_a_save(workshop, name, content, save=cloning.Workshop.save):
-        save(workshop, name, content)
-        if name == "expert":
-            raise KeyboardInterrupt
+    def stop_after_a_save(cache, name, content, save=cloning.BuildCache.save):
+        save(cache, name, content)
+        raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cloning, "_SAVE_EVERY", 2)
-        patch.setattr(cloning.Workshop, "save", stop_after_a_save)
+        patch.setattr(cloning.BuildCache, "save", stop_after_a_save)
         assert run_command("starter", [*settings, "dir=stopped"]) == 130
     assert "expert_steps=4" in refused("starter", *settings, "dir=stopped", "expert_steps=5")
-    monkeypatch.delattr(cloning, "encode")
+    monkeypatch.delattr("flowrl.rollout.buffer.ObservationBuffer.add")  # nothing is encoded again
     assert run_command("starter", [*settings, "dir=stopped"]) == 0
     assert run_command("diff", ["a=whole", "b=stopped"]) == 0
     assert not (tmp_path / "stopped/.unfinished").exists()

@@ -37,16 +37,18 @@ def judged(answer, **settings):
     reward = CustomReward(target="support.toy.Brightness", **settings)
     judge = ModelJudge(reward, Fixed(answer))
     frames = [{"observation.image": np.zeros((2, 2, 3), np.uint8)}] * 4
-    episode = Episode(Start(0), 0, success=True, executed=[4, 4, 2], rows=[7, 8, 9], env_rewards=[9] * 3, frames=frames)
+    episode = Episode(
+        Start(0), 0, success=True, executed=[4, 4, 2], records=[7, 8, 9], env_rewards=[9] * 3, frames=frames
+    )
     judge([episode])
     return episode, learned_rewards(reward, [episode], 0.5)[0].tolist()
 
 
 def test_an_episode_ends_with_1_where_its_score_first_reaches_the_threshold():
     episode, rewards = judged({"success": [0.9, 0.1, 0.7, 0.9]}, threshold=0.7)  # no decision leads to the first frame
-    assert (episode.verdict, episode.rows, rewards) == (True, [7, 8], [0, 1])
+    assert (episode.verdict, episode.records, rewards) == (True, [7, 8], [0, 1])
     episode, rewards = judged({"success": [0.9, 0.1, 0.6, 0.6]}, threshold=0.7)
-    assert (episode.verdict, episode.rows, rewards) == (False, [7, 8, 9], [0, 0, 0])
+    assert (episode.verdict, episode.records, rewards) == (False, [7, 8, 9], [0, 0, 0])
 
 
 def test_progress_enters_as_a_potential_difference_and_can_stand_in_for_success():

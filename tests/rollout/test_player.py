@@ -10,7 +10,6 @@ from flowrl.base.errors import FlowRLError
 from flowrl.envs.so101.env import SO101Env
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
 from flowrl.rollout.store import MemoryConfig
@@ -52,12 +51,14 @@ def test_an_episode_ends_inside_a_chunk_at_success_or_the_limit(adapter):
     for episode in explore(flow(adapter), 12).episodes:
         assert episode.success or episode.executed == [4, 4, 2]
         assert episode.env_rewards == [steps / 2 for steps in episode.executed]
-        assert [features[-1] for features in episode.observed] == pytest.approx([0, 0.4, 0.8][: len(episode.rows)])
+        assert [record.observed[-1] for record in episode.records] == pytest.approx(
+            [0, 0.4, 0.8][: len(episode.records)]
+        )
 
 
 def test_cameras_are_drawn_only_when_the_policy_looks(monkeypatch):
     with EnvPool(lambda: gymnasium.make("flowrl/SO101Pick-v0", disable_env_checker=True), slots=1) as pool:
-        actor, looks, draw = FlowActor(GraphedSampler(flow(load(None)))), [], SO101Env._draw
+        actor, looks, draw = FlowActor(flow(load(None))), [], SO101Env._draw
         monkeypatch.setattr(SO101Env, "_draw", lambda *arguments: looks.append(1) or draw(*arguments))
         (episode,) = evaluate(Player(pool), actor, [0]).episodes
     assert len(looks) == len(episode.executed) < episode.steps / 8
@@ -83,7 +84,7 @@ def test_an_actor_that_does_not_look_gets_fresh_state_and_no_picture(monkeypatch
     assert list(first.seen) == ["observation.state"]
     assert second.seen["observation.state"][0, 0] == pytest.approx(first.seen["observation.state"][0, 0] + 2, abs=0.2)
     assert first.privileged.shape == (1, pool.spec.privileged_size) == (1, 17)
-    assert (player.tally.with_looks, player.tally.physics_only) == (0, 1)
+    assert (player.tally.rendered, player.tally.physics_only) == (0, 1)
 
 
 def test_training_starts_are_apart_from_all_others():
@@ -133,5 +134,6 @@ def test_episodes_with_a_nan_are_set_aside(adapter, fault):
     assert all(episode.start.seed % 2 == 0 and "NaN" in episode.fault for episode in rollout.faulty)
     assert len(rollout.episodes) + len(rollout.faulty) == 8
     assert all(
-        np.isfinite(episode.observed).all() and np.isfinite(episode.env_rewards).all() for episode in rollout.episodes
+        np.isfinite([record.observed for record in episode.records]).all() and np.isfinite(episode.env_rewards).all()
+        for episode in rollout.episodes
     )

@@ -64,9 +64,7 @@ def observations(adapter, count=3):
 
 def latent(adapter, count=3):
 
-    return torch.randn(
-        count, adapter.config.chunk_size, adapter.padded_size, generator=torch.Generator().manual_seed(1)
-    )
+    return torch.randn(count, *adapter.noise_shape, generator=torch.Generator().manual_seed(1))
 
 
 def flowrl_actions(adapter, seen=None):

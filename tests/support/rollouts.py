@@ -8,7 +8,6 @@ from flowrl.algorithms.ppo import CriticEstimator
 from flowrl.rewards.returns import env_rewards
 from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.actors import RecordingExplorer
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
 from flowrl.rollout.store import MemoryConfig, Store
@@ -20,7 +19,7 @@ def explore(policy, episodes=8, group=1, make_env=None, world=None, memory=None,
     """In the toy env."""
     with EnvPool(make_env or toy(), **{"slots": 6} | pool) as envs:
         starts = [Start(seed, member) for seed in range(episodes // group) for member in range(group)]
-        explorer = RecordingExplorer(GraphedSampler(policy), Store(policy.adapter.device, memory or MemoryConfig()))
+        explorer = RecordingExplorer(policy, Store(policy.adapter.device, memory or MemoryConfig()))
         return explorer.recorded(Player(envs, world).play(explorer, starts))
 
 

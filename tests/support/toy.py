@@ -111,6 +111,19 @@ class Open(Toy):
 gymnasium.register("Open-v0", Open, max_episode_steps=10, disable_env_checker=True)
 
 
+class NearAndFar(Open):
+    """Two tasks. One seed in four begins seven times as far from the line."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.task = "near" if seed % 4 else "far"
+        self._state[0] = -0.5 if seed % 4 else -10
+        return self._observe(), {}
+
+
+gymnasium.register("NearAndFar-v0", NearAndFar, max_episode_steps=40, disable_env_checker=True)
+
+
 def steady(env, observation):
     """A user's scripted expert."""
     return [1.5, -2.5]

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from flowrl.algorithms.ppo import PPOConfig
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.store import MemoryConfig
 from support.commands import IMITATE, run_command, toy_arguments, train
 from support.models import flow, flowrl_actions, load, observations, save_smolvla
@@ -25,14 +24,17 @@ def test_the_gpu_gives_the_cpus_actions(policy, adapter):
 
 
 def test_graphs_equal_eager_sampling_and_follow_the_weights(policy):
-    sampler, adapter = GraphedSampler(policy), policy.adapter
+    adapter = policy.adapter
     for count in (3, 4, 1, 3):
         prefix = adapter.encode(adapter.preprocess(*observations(adapter, count)))
         latent, eps = (torch.randn(count, *shape, device="cuda") for shape in (policy.latent_shape, policy.eps_shape))
-        (chunk, chain), (eager, eager_chain) = sampler(prefix, latent, eps), policy.sample(prefix, latent, eps)
+        (chunk, chain), (eager, eager_chain) = (
+            policy.sample(prefix, latent, eps),
+            policy.sample_eagerly(prefix, latent, eps),
+        )
         torch.testing.assert_close((chunk, chain.draw), (eager, eager_chain.draw), atol=1e-4, rtol=1e-4)
         adapter.set_trained({name: weight * 1.01 for name, weight in adapter.trained().items()})
-    assert sampler.enabled
+    assert policy.graphs.enabled
 
 
 def test_a_failed_capture_falls_back_to_eager(policy, monkeypatch):

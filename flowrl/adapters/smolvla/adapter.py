@@ -114,10 +114,10 @@ class SmolVLAAdapter(Adapter):
         batch[OBS_LANGUAGE_TOKENS] = torch.tensor([[21, 22, 23, 0]])
         batch[OBS_LANGUAGE_ATTENTION_MASK] = batch[OBS_LANGUAGE_TOKENS] > 0
         batch = {key: tensor.to(self.device) for key, tensor in batch.items()}
-        noise = torch.randn(1, self.config.chunk_size, self.padded_size, generator=generator).to(self.device)
+        noise = torch.randn(1, *self.noise_shape, generator=generator).to(self.device)
         if stock:
             return self.policy.predict_action_chunk(batch, noise=noise)[:, : self.length].cpu()
         velocity, x = self.velocity(self.encode(batch)), noise[:, None, : self.length]
         for step in range(self.steps):
-            x = x - velocity(x, torch.tensor([[1 - step / self.steps]], device=self.device)) / self.steps
+            x = self.step(x, velocity(x, torch.tensor([[1 - step / self.steps]], device=self.device)))
         return self._to_robot(x[:, 0, :, : self.action_size]).cpu()

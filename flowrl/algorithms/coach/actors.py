@@ -1,37 +1,49 @@
 """The teacher as an actor: in practice, and at the controls of rendered episodes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Teacher, teacher_inputs
-from flowrl.algorithms.distillation.buffer import ObservationBuffer
-from flowrl.rollout.actors import Observations, draw_normal
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Stored
+from flowrl.rollout.actors import Observations, Recorded, draw_normal
 from flowrl.simulation.contract import STATE
 
 _DRIVING_NOISE = 0.5  # of that in practice, so that the policy also sees how to recover
 
 
+@dataclass(frozen=True)
+class Practised:
+    """The record of a decision in practice: what PPO needs."""
+
+    inputs: np.ndarray
+    time_used: np.ndarray  # (1,), as a share of the limit
+    residual: np.ndarray  # as sampled
+
+
 class TeacherActor:
-    """If it `explores`, it also records what PPO needs."""
+    """Plays without rendering. If it `explores`, it records each decision."""
 
     looks = False
     threads: int | None = 1
 
     def __init__(self, teacher: Teacher, adapter: Adapter, explores: bool) -> None:
-        self._teacher, self._adapter, self._explores = teacher, adapter, explores
+        self._teacher = teacher
+        self._adapter = adapter
+        self._explores = explores
 
-    def act(self, observations: Observations) -> np.ndarray:
+    def act(self, observations: Observations) -> np.ndarray | Recorded[Practised]:
         inputs = torch.from_numpy(teacher_inputs(observations))
         residual = self._teacher.best_residual(inputs)
         if self._explores:
             residual += draw_normal(observations.exploration_generators, residual.shape[1:])
-            observed = np.hstack([inputs.numpy(), observations.time_used])
-            for episode, noted, drawn in zip(observations.episodes, observed, residual.numpy(), strict=True):
-                episode.observed.append(noted)
-                episode.chosen.append(drawn)
-        return _in_env_units(self._teacher(inputs, residual), observations, self._adapter)
+        actions = _in_env_units(self._teacher(inputs, residual), observations, self._adapter)
+        if not self._explores:
+            return actions
+        return Recorded(actions, list(map(Practised, inputs.numpy(), observations.time_used, residual.numpy())))
 
 
 class DrivingActor:
@@ -40,16 +52,18 @@ class DrivingActor:
     looks = True
     threads: int | None = None
 
-    def __init__(self, teacher: Teacher, adapter: Adapter, buffer: ObservationBuffer) -> None:
-        self._teacher, self._adapter, self._buffer = teacher, adapter, buffer
+    def __init__(self, teacher: Teacher, adapter: Adapter, dataset: AggregatedDataset) -> None:
+        self._teacher = teacher
+        self._adapter = adapter
+        self._dataset = dataset
 
-    def act(self, observations: Observations) -> np.ndarray:
+    def act(self, observations: Observations) -> Recorded[Stored]:
         inputs = teacher_inputs(observations)
         residual = self._teacher.best_residual(torch.from_numpy(inputs))
         residual += _DRIVING_NOISE * draw_normal(observations.exploration_generators, residual.shape[1:])
         chunk = self._teacher(torch.from_numpy(inputs), residual)
-        self._buffer.record(observations.episodes, observations.seen, observations.instructions, chunk, inputs)
-        return _in_env_units(chunk, observations, self._adapter)
+        records = self._dataset.store(observations.seen, observations.instructions, inputs, chunk)
+        return Recorded(_in_env_units(chunk, observations, self._adapter), records)
 
 
 def _in_env_units(chunk: Tensor, observations: Observations, adapter: Adapter) -> np.ndarray:

@@ -24,7 +24,7 @@ from flowrl.algorithms.coach.actors import DrivingActor, TeacherActor
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import BEHIND, Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher, teacher_inputs
-from flowrl.algorithms.distillation.buffer import Decisions, RecordingActor
+from flowrl.algorithms.distillation.dataset import Decisions, RecordingActor
 from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
 from flowrl.algorithms.distillation.label_loss import Labels
 from flowrl.base import threads
@@ -62,15 +62,18 @@ class CoachedRollout(Rollout):
 class Coaching(Algorithm[CoachedRollout]):
     def __init__(self, config: CoachConfig, setup: Setup) -> None:
         _check(setup)
-        self._config, self._setup = config, setup
-        self._adapter, self._player = setup.policy.adapter, setup.player
+        self._config = config
+        self._setup = setup
+        self._adapter = setup.adapter
+        self._player = setup.player
         self._source: Source | None = setup.replays
         if config.demonstrations:
-            self._source = DatasetSource(config.demonstrations, self._player.spec)
+            self._source = DatasetSource(config.demonstrations, setup.spec)
         self.needs_successes = self._source is None
         self._distiller = Distiller(config, setup)
+        self._dataset = self._distiller.dataset
         self.optimiser = self._distiller.optimiser
-        self._schedule = Schedule(config.practice_rounds, self._player.spec.max_steps)
+        self._schedule = Schedule(config.practice_rounds, setup.spec.max_steps)
         self._practice: Practice | None = None
 
     def warm_start(self, stop: Stop) -> None:
@@ -79,47 +82,52 @@ class Coaching(Algorithm[CoachedRollout]):
             return
         rng = np.random.default_rng([self._setup.seed, 4])
         shown = examples.demonstrate(self._source, self._config.replay_episodes, self._player, stop)
-        self._schedule.limit_steps([len(episode.actions) for episode in shown])
+        if self._setup.spec.task_count == 1:
+            self._schedule.limit_the_only_task([len(episode.actions) for episode in shown])
         with threads.limited(1):  # more only slow so small a network down
             practice = self._clone(examples.of_demonstrations(shown, self._adapter), rng, stop)
             self._practise(practice, rng, stop)
         self._practice = practice
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> CoachedRollout:
-        buffer, steps = self._distiller.buffer, self._schedule.steps
-        buffer.experience.begin(iteration.number)
-        driven, others = 0, []
+        dataset = self._dataset
+        limits = self._schedule.limits
+        dataset.experience.begin(iteration.number)
+        driven = 0
+        others = []
         if self._source and self._practice:
             driven = int(self._schedule.driven_share() * len(starts))
             if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
-                others += examples.store_recordings(self._source, buffer, self._player)
+                others += examples.store_recordings(self._source, dataset, self._player)
             if driven:
-                driver = DrivingActor(self._practice.teacher, self._adapter, buffer)
-                others += self._player.play(driver, starts[:driven], stop, steps=steps).episodes
-        actor = RecordingActor(FlowActor(self._distiller.sampler), buffer, teacher_inputs)
-        own = self._player.play(actor, starts[driven:], stop, steps=steps)
+                driver = DrivingActor(self._practice.teacher, self._adapter, dataset)
+                others += self._player.play(driver, starts[:driven], stop, steps=limits).episodes
+        actor = RecordingActor(FlowActor(self._setup.policy), dataset, teacher_inputs)
+        own = self._player.play(actor, starts[driven:], stop, steps=limits)
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
 
     def learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
-        buffered, coached = self._distiller.buffer.state_dict(), copy.deepcopy(self._own_state())
+        dataset_before = self._dataset.state_dict()
+        own_before = copy.deepcopy(self._own_state())
         try:
             return self._learn(rollout, iteration)
         except Interrupted:  # in practice, so the policy is as it was
-            self._distiller.buffer.load_state_dict(buffered)
-            self._load_own_state(coached)
+            self._dataset.load_state_dict(dataset_before)
+            self._load_own_state(own_before)
             raise
 
     def _learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
         stored = [*rollout.others, *rollout.episodes]
-        decisions = self._distiller.buffer.keep(stored, [episode.success for episode in stored], iteration.number)
+        decisions = self._dataset.keep(stored, [episode.success for episode in stored], iteration.number)
         if decisions is None:
             return {}
         if self._practice is None and not decisions.reward.any():
             self._schedule.note_no_success(iteration.number)
             return {}
-        self._schedule.limit_steps([episode.steps for episode in rollout.episodes if episode.success])
+        self._schedule.limit_each_task(rollout.episodes)
 
-        began, metrics = time.perf_counter(), {}
+        began = time.perf_counter()
+        metrics = {}
         with threads.limited(1):
             practice = self._practice or self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
             self._practice = practice
@@ -150,7 +158,7 @@ class Coaching(Algorithm[CoachedRollout]):
         adapter = self._adapter
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            teacher = Teacher(inputs, len(self._player.spec.first_state), adapter.executed, adapter.action_size)
+            teacher = Teacher(inputs, len(self._setup.spec.first_state), adapter.executed, adapter.action_size)
         return Practice(
             teacher, adapter, self._player, self._schedule, self._config.practice_episodes, self._setup.seed
         )
@@ -159,22 +167,24 @@ class Coaching(Algorithm[CoachedRollout]):
         for _ in self._schedule.rounds(practice.successes):
             practice.round(rng, stop=stop)
         # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
-        self._player.world.broadcast(practice.teacher.state_dict().values())
+        self._setup.world.broadcast(practice.teacher.state_dict().values())
 
     def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
         """Than the policy, on the same starts and within the same time."""
-        actor, steps = TeacherActor(practice.teacher, self._adapter, explores=False), self._schedule.steps
-        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=steps)
+        limits = self._schedule.limits
+        actor = TeacherActor(practice.teacher, self._adapter, explores=False)
+        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
         solved = {episode.start for episode in played.episodes if episode.success}
         teacher = [episode.start in solved for episode in rollout.episodes]
-        return paired_test(
-            teacher, [episode.success and episode.steps <= steps for episode in rollout.episodes]
-        ).is_loss()
+        policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
+        return paired_test(teacher, policy).is_loss()
 
     @torch.no_grad()
     def _label(self, teacher: Teacher, decisions: Decisions) -> Labels:
-        chunks, priority = teacher(decisions.observed), torch.ones(len(decisions))
-        recorded, share = decisions.executed == 0, self._config.recordings_share
+        chunks = teacher(decisions.observed)
+        priority = torch.ones(len(decisions))
+        recorded = decisions.executed == 0
+        share = self._config.recordings_share
         if recorded.any() and not recorded.all():
             priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
         return Labels(decisions.row, chunks, torch.full((len(decisions),), chunks.shape[1]), priority)
@@ -185,9 +195,10 @@ class Coaching(Algorithm[CoachedRollout]):
 
     def probe(self, rollout: CoachedRollout, iterations: int, episodes: int) -> Probe:
         distilling = self._distiller.probe(rollout, iterations, episodes)
-        assert self._distiller.buffer.decisions is not None
-        self._schedule.limit_steps([episode.steps for episode in rollout.episodes if episode.success])
-        practice, began = self._blank(self._distiller.buffer.decisions.observed.shape[1]), time.perf_counter()
+        assert self._dataset.decisions is not None
+        self._schedule.limit_each_task(rollout.episodes)
+        practice = self._blank(self._dataset.decisions.observed.shape[1])
+        began = time.perf_counter()
         played = min(len(rollout.episodes), self._config.practice_episodes)
         practice.round(np.random.default_rng(0), played)
         per_episode = (time.perf_counter() - began) / played
@@ -196,7 +207,7 @@ class Coaching(Algorithm[CoachedRollout]):
         return replace(distilling, learning_seconds=distilling.learning_seconds + unrendered * per_episode)
 
     def saved(self) -> None:
-        self._distiller.buffer.remove_old_files()
+        self._dataset.remove_old_files()
 
     def state_dict(self) -> dict[str, Any]:
         return self._distiller.state_dict() | self._own_state()
@@ -218,7 +229,7 @@ class Coaching(Algorithm[CoachedRollout]):
 
 def _check(setup: Setup) -> None:
     require(
-        setup.player.spec.privileged_size,
+        setup.spec.privileged_size,
         "algo=coach needs simulator state, and this env offers none. Name its parts in env.privileged, give the "
         "env a privileged_state() method that returns it as numbers, or use algo=imitate or algo=ppo.",
     )

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Examples, join_inputs
-from flowrl.algorithms.distillation.buffer import Decisions, ObservationBuffer
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
 from flowrl.base.errors import require
 from flowrl.data.sources import Source, Trajectory
 from flowrl.rollout.player import Interrupted, Player, Stop
@@ -17,9 +17,10 @@ from flowrl.rollout.records import Episode, Start
 from flowrl.simulation.contract import STATE
 
 log = logging.getLogger(__name__)
-_SUCCESS_WEIGHT = 4  # how often a success's decisions are drawn, against a failure's
+_SUCCESS_WEIGHT = 4  # how often a success's decisions are sampled, against a failure's
 # The policy's play gives one example for each chunk, and demonstrations one for each step, so they reward more fitting.
-_POLICY_STEPS, _STEPS_PER_DECISION = 800, 3
+_POLICY_STEPS = 800
+_STEPS_PER_DECISION = 3
 _DEMONSTRATION_STEPS = 12_000
 _STORED_AT_ONCE = 32  # frames
 
@@ -31,7 +32,8 @@ def of_the_policy(decisions: Decisions) -> Examples:
 
 def demonstrate(source: Source, tries: int, player: Player, stop: Stop) -> list[Trajectory]:
     """The source's successes. What it had to simulate for them is counted."""
-    began, shown = time.perf_counter(), []
+    began = time.perf_counter()
+    shown = []
     for trajectory in source.demonstrations(tries):
         shown.append(trajectory)
         if stop():
@@ -51,7 +53,8 @@ def demonstrate(source: Source, tries: int, player: Player, stop: Stop) -> list[
 def of_demonstrations(trajectories: list[Trajectory], adapter: Adapter) -> Examples:
     inputs, chunks = [], []
     for each in trajectories:
-        steps, instructions = len(each.actions), [each.instruction] * len(each.actions)
+        steps = len(each.actions)
+        instructions = [each.instruction] * steps
         ahead = np.add.outer(np.arange(steps), np.arange(adapter.executed))  # the last action repeats past the end
         batch = adapter.preprocess({STATE: each.states}, instructions, each.actions.take(ahead, axis=0, mode="clip"))
         chunks.append(adapter.target(batch)[..., : adapter.action_size].cpu())
@@ -61,9 +64,10 @@ def of_demonstrations(trajectories: list[Trajectory], adapter: Adapter) -> Examp
 
 
 @torch.no_grad()
-def store_recordings(source: Source, buffer: ObservationBuffer, player: Player) -> list[Episode]:
+def store_recordings(source: Source, dataset: AggregatedDataset, player: Player) -> list[Episode]:
     """Each recording's frames, with the state of its replay. Their episodes have no executed actions."""
-    world, stored = player.world, []
+    world = player.world
+    stored = []
     clips = source.clips(player.spec.cameras, slice(world.rank, None, world.size))
     for clip in tqdm(clips, "Reading the recordings", unit="episode", leave=False, disable=not world.is_main):
         count = len(clip.simulator_states)
@@ -73,6 +77,6 @@ def store_recordings(source: Source, buffer: ObservationBuffer, player: Player) 
             seen = {key: column[rows] for key, column in clip.seen.items()}
             instructions = [clip.instruction] * len(seen[STATE])
             inputs = join_inputs(seen[STATE], clip.simulator_states[rows], instructions)
-            buffer.record([episode] * len(inputs), seen, instructions, None, inputs)
+            episode.records += dataset.store(seen, instructions, inputs)
         stored.append(episode)
     return world.gather(stored)

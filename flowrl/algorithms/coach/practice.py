@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.calibration import tolerated_scale
-from flowrl.algorithms.coach.actors import TeacherActor
+from flowrl.algorithms.coach.actors import Practised, TeacherActor
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Teacher
 from flowrl.algorithms.policy_gradient.advantages import gae, standardise
@@ -21,10 +21,16 @@ from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
 
 _STREAM = 7  # of training starts, apart from the policy's
-_NOMINAL_SIGMA, _SIGMA_SCALES = 0.06, (1 / 4, 6)  # in normalised units
-_LR, _CLIP, _EPOCHS, _MINIBATCHES, _FIRST_CRITIC_EPOCHS = 1e-3, 0.2, 6, 3, 10
-# Over a whole episode, so that they mean the same for any length of chunk.
-_DISCOUNT, _TRACE = 0.7, 0.008
+_NOMINAL_SIGMA = 0.06  # in normalised units
+_SIGMA_SCALES = (1 / 4, 6)
+_LR = 1e-3
+_CLIP = 0.2
+_EPOCHS = 6
+_MINIBATCHES = 3
+_FIRST_CRITIC_EPOCHS = 10
+# GAE's gamma and lambda, over a whole episode, so that they mean the same for any length of chunk.
+_GAMMA = 0.7
+_LAMBDA = 0.008
 
 
 class Practice:
@@ -32,8 +38,11 @@ class Practice:
         self, teacher: Teacher, adapter: Adapter, player: Player, schedule: Schedule, episodes: int, seed: int
     ) -> None:
         self.teacher = teacher
-        self._adapter, self._player, self._schedule = adapter, player, schedule
-        self._episodes, self._seed = episodes, seed
+        self._adapter = adapter
+        self._player = player
+        self._schedule = schedule
+        self._episodes = episodes
+        self._seed = seed
         self._optimiser = torch.optim.Adam(
             [*teacher.correction.parameters(), *teacher.critic.parameters()], _LR, fused=True
         )
@@ -66,23 +75,24 @@ class Practice:
 
     def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never) -> Rollout:
         actor = TeacherActor(self.teacher, self._adapter, explores)
-        return self._player.play(actor, starts, stop, steps=self._schedule.steps)
+        return self._player.play(actor, starts, stop, steps=self._schedule.limits)
 
     def _update(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
         teacher = self.teacher
-        observed = torch.from_numpy(np.concatenate([episode.observed for episode in episodes]))
-        drawn = torch.from_numpy(np.concatenate([episode.chosen for episode in episodes]))
-        inputs, time_used = observed[:, :-1], observed[:, -1:]
+        records: list[Practised] = [record for episode in episodes for record in episode.records]
+        inputs = torch.from_numpy(np.stack([record.inputs for record in records]))
+        time_used = torch.from_numpy(np.stack([record.time_used for record in records]))
+        residuals = torch.from_numpy(np.stack([record.residual for record in records]))
 
         def log_prob(rows: Tensor | slice) -> Tensor:
-            return -(drawn[rows] - teacher.best_residual(inputs[rows])).square().sum(1) / 2
+            return -(residuals[rows] - teacher.best_residual(inputs[rows])).square().sum(1) / 2
 
         old_log_prob = log_prob(slice(None)).detach()
         critic_epochs = 1 if self.successes else _FIRST_CRITIC_EPOCHS
         for epoch in range(critic_epochs + _EPOCHS):
             values = teacher.value_logit(inputs, time_used).detach().sigmoid().numpy()
             untrained = not self.successes and epoch < critic_epochs  # such a critic is nothing to bootstrap from
-            advantages = self._advantages(episodes, values, 1.0 if untrained else _TRACE)
+            advantages = self._advantages(episodes, values, 1.0 if untrained else _LAMBDA)
             targets = torch.from_numpy(advantages + values).float().clamp(0, 1)
             standardised = torch.from_numpy(standardise(advantages)).float()
             for rows in torch.from_numpy(rng.permutation(len(inputs))).chunk(_MINIBATCHES):
@@ -95,12 +105,14 @@ class Practice:
                 loss.backward()
                 self._optimiser.step()
 
-    def _advantages(self, episodes: Sequence[Episode], values: np.ndarray, trace: float) -> np.ndarray:
-        decisions = max(1, self._schedule.steps / self._adapter.executed)
-        gamma, lam = _DISCOUNT ** (1 / decisions), trace ** (1 / decisions)
+    def _advantages(self, episodes: Sequence[Episode], values: np.ndarray, lam: float) -> np.ndarray:
         ends = np.cumsum([len(episode.executed) for episode in episodes])
-        by_episode = zip(episodes, np.split(values, ends[:-1]), strict=True)
-        return np.concatenate([gae(at_the_end(e, e.success), own, gamma, lam) for e, own in by_episode])
+        advantages = []
+        for episode, own_values in zip(episodes, np.split(values, ends[:-1]), strict=True):
+            per_decision = 1 / max(1, episode.time_limit / self._adapter.executed)
+            rewards = at_the_end(episode, episode.success)
+            advantages.append(gae(rewards, own_values, _GAMMA**per_decision, lam**per_decision))
+        return np.concatenate(advantages)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,22 +1,31 @@
 """How long the teacher practises, how long episodes last, who drives them, and when to give advice or give up."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import mean, median
 from typing import Any
 
 from flowrl.base.errors import NO_SUCCESS_REMEDY, require
+from flowrl.rollout.player import TimeLimits
+from flowrl.rollout.records import Episode
 
 BEHIND = 0.1  # in success
 _FAR_BEHIND = 0.2
-_WINDOW, _LONG_WINDOW = 3, 9  # rounds or iterations, over which success is averaged to see whether it still rises
+_WINDOW = 3  # rounds or iterations, over which success is averaged to see whether it still rises
+_LONG_WINDOW = 9
 _RISE = 0.02  # less than this from one window to the next is a plateau
 _FIRST_ROUNDS = range(12, 41)
-_LATER_ROUNDS, _LATER_ROUNDS_IF_WEAK, _WEAK = 2, 6, 0.9
+_LATER_ROUNDS = 2
+_LATER_ROUNDS_IF_WEAK = 6
+_WEAK = 0.9
 _MASTERY = 0.97
 # Many simulators allow far more time than their tasks need, and a failure would spend it all going nowhere.
-_PATIENCE, _ENOUGH_SUCCESSES = 2, 5  # in lengths of a typical success
-_MOST_DRIVEN, _TAKES_OVER_AT = 0.875, 0.7  # shares: of the episodes, and of the teacher's success
+_PATIENCE = 2  # in lengths of a typical success
+_ENOUGH_SUCCESSES = 5
+_MOST_DRIVEN = 0.875  # of the episodes
+_TAKES_OVER_AT = 0.7  # of the teacher's success
 _ITERATIONS_WITHOUT_SUCCESS = 3
 
 
@@ -25,15 +34,22 @@ class Schedule:
 
     def __init__(self, rounds: int | None, max_steps: int) -> None:
         self._rounds = rounds
-        self._is_limited = False
-        self.steps = max_steps  # after which a training episode is given up
+        self._max_steps = max_steps
+        self.limits = TimeLimits()  # after which a training episode is given up
         self.successes: list[tuple[float, float]] = []  # the policy's and the teacher's, in each iteration
 
-    def limit_steps(self, lengths: Sequence[int]) -> None:
-        """Set `steps`, once, from the lengths of successful episodes."""
-        if not self._is_limited and len(lengths) >= _ENOUGH_SUCCESSES:
-            self.steps = min(self.steps, math.ceil(_PATIENCE * median(lengths)))
-            self._is_limited = True
+    def limit_each_task(self, episodes: Sequence[Episode]) -> None:
+        """Give a limit to each task that has none yet, and enough successes among these `episodes`."""
+        lengths = defaultdict(list)
+        for episode in episodes:
+            if episode.success and self.limits.of(episode.task) is None:
+                lengths[episode.task].append(episode.steps)
+        found = {task: limit for task in lengths if (limit := _limit_for(lengths[task]))}
+        self.limits = replace(self.limits, by_task={**self.limits.by_task, **found})
+
+    def limit_the_only_task(self, lengths: Sequence[int]) -> None:
+        """From the lengths of demonstrations, which do not name their task."""
+        self.limits = TimeLimits(others=_limit_for(lengths))
 
     def rounds(self, record: Sequence[float]) -> Iterator[object]:
         """Yields once for each round that is due now. `record` holds each round's success, and grows meanwhile."""
@@ -88,13 +104,21 @@ class Schedule:
         return f"{stalled} The frozen backbone is the ceiling. Start a new run from it with algo.train_backbone=true."
 
     def state_dict(self) -> dict[str, Any]:
-        return {"successes": self.successes, "steps": self.steps, "is_limited": self._is_limited}
+        return {
+            "successes": self.successes,
+            "limits": {"by_task": dict(self.limits.by_task), "others": self.limits.others},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The second release saved no `is_limited`, and its first runs no `steps`."""
-        steps = state.get("steps", self.steps)
-        self._is_limited = state.get("is_limited", steps < self.steps)
-        self.successes, self.steps = list(state["successes"]), steps
+        self.successes = list(state["successes"])
+        if "limits" in state:
+            self.limits = TimeLimits(**state["limits"])
+        elif state.get("steps", self._max_steps) < self._max_steps:  # the second release had one limit for all tasks
+            self.limits = TimeLimits(others=state["steps"])
+
+
+def _limit_for(lengths: Sequence[int]) -> int | None:
+    return math.ceil(_PATIENCE * median(lengths)) if len(lengths) >= _ENOUGH_SUCCESSES else None
 
 
 def _rises(successes: Sequence[float], window: int = _WINDOW) -> bool:

@@ -17,10 +17,13 @@ from flowrl.simulation.contract import STATE
 
 _INSTRUCTION_CODE = 8  # numbers
 _MODES = 2  # of the residual, per joint: a constant and a ramp
-_BASE_WIDTH, _WIDTH = 256, 128
-_CLONING_BATCH, _CLONING_LR = 128, 2e-3
-# An input that hardly varied at first may vary later. Units are unknown, so the first is a share of the typical spread.
-_SMALLEST_SPREAD, _LARGEST_INPUT = 0.05, 6
+_BASE_WIDTH = 256
+_WIDTH = 128
+_CLONING_BATCH = 128
+_CLONING_LR = 2e-3
+# An input that hardly varied at first may vary later.
+_SMALLEST_SPREAD = 0.05  # as a share of the typical spread, since units are unknown
+_LARGEST_INPUT = 6  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Examples:
 
     inputs: Tensor  # (examples, size), as `join_inputs` makes them
     chunks: Tensor  # (examples, N, A), normalised
-    weights: Tensor  # each one's relative chance of being drawn
+    weights: Tensor  # each one's relative chance of being sampled
     steps: int  # of the optimiser
 
 
@@ -61,7 +64,8 @@ class Teacher(nn.Module):
 
     def __init__(self, inputs: int, state_size: int, positions: int, joints: int) -> None:
         super().__init__()
-        self._chunk_shape, modes = (positions, joints), min(_MODES, positions)
+        self._chunk_shape = (positions, joints)
+        modes = min(_MODES, positions)
         self.copy = _mlp(inputs, _BASE_WIDTH, positions * joints)
         self.correction = _mlp(inputs, _WIDTH, modes * joints)
         self.critic = _mlp(inputs + 1, _WIDTH, 1)

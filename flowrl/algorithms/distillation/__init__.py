@@ -1,1 +1,1 @@
-"""What the coach and imitation share: a buffer of observations, and fitting the policy to a label for each."""
+"""What the coach and imitation share: a dataset of observations, and fitting the policy to a label for each."""

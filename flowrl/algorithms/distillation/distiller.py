@@ -9,12 +9,11 @@ import numpy as np
 import torch
 
 from flowrl.algorithms.base import AlgoConfig, Iteration, Probe, Setup
-from flowrl.algorithms.distillation.buffer import ObservationBuffer
+from flowrl.algorithms.distillation.dataset import AggregatedDataset
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.base import devices, memory
 from flowrl.base.errors import require_within
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.records import Rollout
 
 _WARM_UP_STEPS = 5
@@ -42,29 +41,30 @@ class DistillationConfig(AlgoConfig):
 class Distiller:
     def __init__(self, config: DistillationConfig, setup: Setup) -> None:
         self._config = config
-        self._adapter = adapter = setup.policy.adapter
+        self._adapter = adapter = setup.adapter
         widest = max(max(weight.shape) for weight in adapter.trained().values())
         self._lr = config.teach_lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
         if config.train_backbone:
             adapter.unfreeze_backbone()
         if config.bf16 and devices.has_fast_bf16(adapter.device):
             adapter.expert_dtype = torch.bfloat16
-        self.sampler = GraphedSampler(setup.policy)
-        self.buffer = ObservationBuffer(setup, config.train_backbone, config.keep_iterations)
-        self.optimiser = Optimiser(adapter, setup.player.world, backbone_share=config.backbone_lr_share)
-        self._loss = LabelLoss(adapter, self.buffer, config.teach_batch, setup.memory.micro_batch_gb)
+        self.dataset = AggregatedDataset(
+            adapter, setup.spec.cameras, setup.memory, setup.folder, setup.world, config.keep_iterations
+        )
+        self.optimiser = Optimiser(adapter, setup.world, backbone_share=config.backbone_lr_share)
+        self._loss = LabelLoss(adapter, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
         self.optimiser.terms.append(self._loss)
 
     def distil(self, labels: Labels, iteration: Iteration) -> dict[str, float]:
-        began, self._loss.labels = time.perf_counter(), labels
+        began = time.perf_counter()
+        self._loss.labels = labels
         steps = self._config.teach_steps * (_LAST_PHASE if iteration.is_last else 1)
         figures = []
         for step in range(steps):
-            rise, fall = (step + 1) / _WARM_UP_STEPS, 1 - step / steps
+            rise = (step + 1) / _WARM_UP_STEPS
+            fall = 1 - step / steps
             self.optimiser.set_lr(self._lr * iteration.step_scale * min(rise, fall))
-            losses = self.optimiser.begin(iteration.rng)
-            norm = self.optimiser.clip(_MAX_GRAD_NORM)
-            self.optimiser.step(skip=~norm.isfinite())
+            losses, norm = self.optimiser.descend(iteration.rng, _MAX_GRAD_NORM)
             figures.append(losses | {"update/grad_norm": norm})
 
         columns = {name: torch.stack([figure[name] for figure in figures]) for name in figures[0]}
@@ -73,10 +73,10 @@ class Distiller:
             name: values[values.isfinite()].mean().item() for name, values in columns.items() if values.isfinite().any()
         }
         metrics |= {"update/steps": taken, "faults/skipped_steps": steps - taken, "train/labels": len(labels)}
-        return metrics | self.buffer.experience.metrics() | {"time/teach": time.perf_counter() - began}
+        return metrics | self.dataset.experience.metrics() | {"time/teach": time.perf_counter() - began}
 
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
-        decisions = self.buffer.keep(rollout.episodes, [True] * len(rollout.episodes), 0)
+        decisions = self.dataset.keep(rollout.episodes, [True] * len(rollout.episodes), 0)
         assert decisions is not None
         self._loss.labels = Labels(decisions.row, decisions.chunk, decisions.executed, decisions.reward)
         self.optimiser.begin(np.random.default_rng(0))  # the first time also sizes the micro-batches
@@ -85,12 +85,12 @@ class Distiller:
         devices.synchronize(self._adapter.device)
         per_step = time.perf_counter() - began
         growth = min(iterations, self._config.keep_iterations) * episodes / len(rollout.episodes)
-        stored = sum(self.buffer.experience.bytes.values()) * growth / memory.GB
+        stored = sum(self.dataset.experience.bytes.values()) * growth / memory.GB
         return Probe((iterations + _LAST_PHASE - 1) * self._config.teach_steps * per_step, stored)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.optimiser.state_dict() | {"replay": self.buffer.state_dict()}
+        return self.optimiser.state_dict() | {"replay": self.dataset.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state)
-        self.buffer.load_state_dict(state["replay"])
+        self.dataset.load_state_dict(state["replay"])

@@ -1,8 +1,8 @@
 """The loss that makes the flow end at a given chunk, from whichever noise it starts.
 
 Plain flow matching learns the labels' whole spread. Where the policy cannot see what tells two labels apart, it then
-draws one of them, and often the wrong one. This loss scores the flow's own estimates of the chunk instead, at the times
-that the sampler visits. So the policy learns the typical label, and takes fewer steps to do it.
+samples one of them, and often the wrong one. This loss scores the flow's own estimates of the chunk instead, at the
+times that the sampler visits. So the policy learns the typical label, and takes fewer steps to do it.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
-from flowrl.algorithms.distillation.buffer import ObservationBuffer
+from flowrl.algorithms.distillation.dataset import AggregatedDataset
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
@@ -24,23 +24,28 @@ _QUADRATIC_WITHIN = 0.1  # normalised units; larger errors count linearly, so th
 
 @dataclass(frozen=True)
 class Labels(Batch):
-    row: Tensor  # of the observation, in the buffer
+    row: Tensor  # of the observation, in the dataset
     chunk: Tensor  # (labels, N, A), normalised
     length: Tensor  # how many of its positions count
-    priority: Tensor  # its relative chance of being drawn
+    priority: Tensor  # its relative chance of being sampled
 
 
 class LabelLoss:
-    name, weight = "labels", 1.0
+    name = "labels"
+    weight = 1.0
     labels: Labels
 
-    def __init__(self, adapter: Adapter, buffer: ObservationBuffer, batch_size: int, micro_batch_gb: float) -> None:
-        self._adapter, self._buffer, self._batch_size = adapter, buffer, batch_size
+    def __init__(self, adapter: Adapter, dataset: AggregatedDataset, batch_size: int, micro_batch_gb: float) -> None:
+        self._adapter = adapter
+        self._dataset = dataset
+        self._batch_size = batch_size
         self._micro_batches = MicroBatches(adapter.policy, micro_batch_gb)
 
     def backward(self, rng: np.random.Generator) -> Tensor:
-        """Every rank draws the whole batch, and computes the part whose observations it holds."""
-        adapter, count, chances = self._adapter, self._batch_size, self.labels.priority.double().numpy()
+        """Every rank samples the whole batch, and computes the part whose observations it holds."""
+        adapter = self._adapter
+        count = self._batch_size
+        chances = self.labels.priority.double().numpy()
         labels = self.labels[torch.from_numpy(rng.choice(len(chances), count, p=chances / chances.sum()))]
         latent = torch.from_numpy(rng.standard_normal((count, 1, adapter.length, adapter.padded_size), np.float32))
         later = flow_times(adapter.steps)[rng.integers(min(1, adapter.steps - 1), adapter.steps, (count, 1))]
@@ -49,25 +54,23 @@ class LabelLoss:
         def loss_of(rows: Tensor) -> Tensor:
             return self._errors(labels[rows], latent[rows], later[rows]) / elements
 
-        return self._micro_batches.backward(loss_of, self._buffer.held_here(labels.row).nonzero()[:, 0], self.weight)
+        return self._micro_batches.backward(loss_of, self._dataset.held_here(labels.row).nonzero()[:, 0], self.weight)
 
     def metrics(self) -> dict[str, float]:
         return {}
 
     def _errors(self, labels: Labels, latent: Tensor, later: Tensor) -> Tensor:
         """Of two estimates: from the `latent` (B, 1, length, D) at t = 1, and from the way to that one at `later`."""
-        adapter, device = self._adapter, self._adapter.device
-        velocity = adapter.velocity(self._buffer.prefixes(labels.row))
-        labels, latent, later = (
-            labels.map(lambda tensor: to_device(tensor, device)),
-            latent.to(device),
-            later.to(device),
-        )
+        adapter = self._adapter
+        device = adapter.device
+        velocity = adapter.velocity(self._dataset.prefixes(labels.row))
+        labels = labels.map(lambda tensor: to_device(tensor, device))
+        latent = latent.to(device)
+        later = later.to(device)
 
-        first = latent - velocity(latent, torch.ones_like(later))
-        t = later[..., None, None]
-        on_the_way = first.detach().lerp(latent, t)
-        second = on_the_way - t * velocity(on_the_way, later)
+        first = adapter.predict_clean(velocity, latent, torch.ones_like(later))
+        on_the_way = first.detach().lerp(latent, later[..., None, None])
+        second = adapter.predict_clean(velocity, on_the_way, later)
 
         estimates = torch.cat([first, second], dim=1)[..., : adapter.executed, : adapter.action_size]
         wanted = labels.chunk[:, None].expand_as(estimates)

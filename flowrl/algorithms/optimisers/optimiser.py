@@ -14,7 +14,7 @@ from flowrl.base.distributed import World
 
 
 class LossTerm(Protocol):
-    """A loss that draws its own data. Added to an optimiser's `terms`, it joins every step of any algorithm."""
+    """A loss that samples its own data. Added to an optimiser's `terms`, it joins every step of any algorithm."""
 
     name: str  # it is logged as loss/NAME
     weight: float
@@ -23,7 +23,7 @@ class LossTerm(Protocol):
         """Add this rank's share of the weighted loss's gradient to the weights', and return its share of the loss."""
 
     def metrics(self) -> dict[str, float]:
-        """Figures to log before training, and after each iteration."""
+        """Metrics to log before training, and after each iteration."""
 
 
 class Optimiser:
@@ -42,8 +42,10 @@ class Optimiser:
         adam_share: float = 1.0,
         backbone_share: float = 1.0,
         extra: Sequence[Tensor] = (),
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
-        self._world, trained = world, adapter.trained()
+        self._world = world
+        trained = adapter.trained()
         self.terms: list[LossTerm] = []
         self.weights = [*trained.values(), *extra]
         self.rounding = Rounding(trained, adapter.checkpoint.stock_dtypes)
@@ -58,7 +60,7 @@ class Optimiser:
                 by_adam.setdefault(share * (adam_share if muon else 1), []).append(weight)
         self._shares = [*by_adam, None, *by_muon]
         groups = [{"params": weights} for weights in (*by_adam.values(), list(extra))]
-        self._optimisers: list[Any] = [torch.optim.Adam(groups, fused=True)]
+        self._optimisers: list[Any] = [torch.optim.Adam(groups, betas=betas, fused=True)]
         if by_muon:
             self._optimisers.append(Muon([{"params": weights} for weights in by_muon.values()], lr=0))
 
@@ -72,6 +74,13 @@ class Optimiser:
         groups = (group for optimiser in self._optimisers for group in optimiser.param_groups)
         for group, share in zip(groups, self._shares, strict=True):
             group["lr"] = extra_lr if share is None else lr * share
+
+    def descend(self, rng: np.random.Generator, max_norm: float) -> tuple[dict[str, Tensor], Tensor]:
+        """A step on the `terms` alone, unless their gradient is not finite. Returns their values, and its norm."""
+        losses = self.begin(rng)
+        norm = self.clip(max_norm)
+        self.step(skip=~norm.isfinite())
+        return losses, norm
 
     def begin(self, rng: np.random.Generator) -> dict[str, Tensor]:
         """Start a new gradient with that of the `terms`, and return their values."""

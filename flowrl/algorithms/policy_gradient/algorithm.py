@@ -15,7 +15,6 @@ from flowrl.algorithms.policy_gradient.learner import Learner
 from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
 from flowrl.base import devices, memory
 from flowrl.rollout.actors import RecordingExplorer
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Exploration, Start
 from flowrl.rollout.store import Store
@@ -23,22 +22,24 @@ from flowrl.rollout.store import Store
 
 class PolicyGradient(Algorithm[Exploration]):
     def __init__(self, learner: Learner, setup: Setup) -> None:
-        self.learner, self._setup, self._noise = learner, setup, setup.policy.noise
-        self.optimiser, self.group_size = learner.optimiser, learner.config.group_size
-        self._sampler = GraphedSampler(setup.policy)
+        self.learner = learner
+        self.optimiser = learner.optimiser
+        self.group_size = learner.config.group_size
+        self._setup = setup
+        self._noise = setup.policy.noise
 
     @classmethod
     def of(cls, config: PolicyGradientConfig, estimator: Estimator, setup: Setup) -> "PolicyGradient":
         limits = (setup.noise.train_steps, setup.memory.micro_batch_gb)
-        return cls(Learner(setup.policy, config, estimator, *limits, setup.player.world), setup)
+        return cls(Learner(setup.policy, config, estimator, *limits, setup.world), setup)
 
     def prepare(self, stop: Stop) -> None:
-        self.noise_scale = calibrated_scale(self._setup, self._sampler, stop)
+        self.noise_scale = calibrated_scale(self._setup, stop)
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> Exploration:
         setup = self._setup
         self._noise.scale.fill_(self.noise_scale * setup.noise.final_scale**iteration.share_done)
-        explorer = RecordingExplorer(self._sampler, Store(setup.policy.adapter.device, setup.memory, setup.folder))
+        explorer = RecordingExplorer(setup.policy, Store(setup.adapter.device, setup.memory, setup.folder))
         return explorer.recorded(setup.player.play(explorer, starts, stop, rewarded=True))
 
     def learn(self, rollout: Exploration, iteration: Iteration) -> dict[str, float]:
@@ -52,8 +53,10 @@ class PolicyGradient(Algorithm[Exploration]):
         return metrics | {"train/return": float(np.mean([reward.sum() for reward in rewards] or [0]))}
 
     def probe(self, rollout: Exploration, iterations: int, episodes: int) -> Probe:
-        learner, device = self.learner, self._setup.policy.adapter.device
-        count, growth = sum(len(episode.rows) for episode in rollout.episodes), episodes / len(rollout.episodes)
+        learner = self.learner
+        device = self._setup.adapter.device
+        count = sum(len(episode.records) for episode in rollout.episodes)
+        growth = episodes / len(rollout.episodes)
         decisions = next(
             learner.minibatches(rollout, np.full(count, learner.config.min_advantage + 1), np.random.default_rng(0))
         )

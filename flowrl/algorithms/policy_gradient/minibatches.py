@@ -33,7 +33,11 @@ def draw_minibatches(
     rng: np.random.Generator,
 ) -> Iterator[Decisions]:
     """All epochs' minibatches. They are drawn over all ranks' decisions, so sharding does not change them."""
-    table = [(e.rank, row, executed) for e in episodes for row, executed in zip(e.rows, e.executed, strict=True)]
+    table = [
+        (episode.rank, record.row, executed)
+        for episode in episodes
+        for record, executed in zip(episode.records, episode.executed, strict=True)
+    ]
     rank, row, executed = torch.tensor(table).T
     useful = np.flatnonzero((np.abs(advantages) > config.min_advantage) & (executed.numpy() > 0))
     # Each decision goes through its noisy steps in an order of its own, so none is seen twice before all are seen.

@@ -54,3 +54,6 @@ class PolicyGradientConfig(AlgoConfig):
             gamma=(0, 1),
             group_size=(1, 10_000),
         )
+
+    def episodes_per_start(self) -> int:
+        return self.group_size

@@ -72,7 +72,7 @@ def test_actions_after_the_episodes_end_do_not_count(adapter):
     before = gradient(make_learner(policy, ppo(minibatch=100)), rollout)
     cut = [episode for episode in rollout.episodes if episode.executed[-1] < 4]
     for episode in cut:
-        rollout.chain.draw[episode.rows[-1], :, episode.executed[-1] :] += 0.01
+        rollout.chain.draw[episode.records[-1].row, :, episode.executed[-1] :] += 0.01
     assert cut
     assert gradient(make_learner(policy, ppo(minibatch=100)), rollout).equal(before)
 
@@ -115,7 +115,7 @@ def test_simulator_state_is_optional_for_the_critic(adapter, privileged, inputs)
     policy = flow(adapter)
     rollout, learner = explore(policy), make_learner(policy, ppo(privileged=privileged))
     for episode in rollout.episodes:
-        episode.privileged = [np.ones(5, np.float32)] * len(episode.rows)
+        episode.privileged = [np.ones(5, np.float32)] * len(episode.records)
     update(learner, rollout)
     assert learner.estimator.critic.layers[0].in_features == inputs
 
@@ -138,7 +138,10 @@ def test_an_update_favours_what_had_an_advantage(adapter, optimizer):
     update(make_learner(policy, GRPOConfig(group_size=4, optimizer=optimizer, lr=1e-4)), rollout)
     chain, prefix = rollout.chain, rollout.prefixes.gather(list(range(len(rollout.prefixes))))
     change = (policy.log_prob(prefix, chain) - chain.distribution.log_prob(chain.draw)).sum((1, 2, 3))
-    won, lost = (sum(change[episode.rows].sum() for episode in rollout.episodes[n::2]) for n in (0, 1))
+    won, lost = (
+        sum(change[[record.row for record in episode.records]].sum() for episode in rollout.episodes[n::2])
+        for n in (0, 1)
+    )
     assert won > lost + 1
 
 
@@ -163,7 +166,7 @@ def test_the_step_size_finds_the_kl_target(adapter, lr):
 def test_schedules(adapter, schedule, share):
     policy = flow(adapter)
     rollout, learner = explore(policy), make_learner(policy, ppo(lr=1e-5, schedule=schedule))
-    rewards = [np.ones(len(episode.rows)) for episode in rollout.episodes]
+    rewards = [np.ones(len(episode.records)) for episode in rollout.episodes]
     metrics = learner.update(rollout, rewards, np.random.default_rng(0), progress=0.25)
     assert metrics["update/lr"] == pytest.approx(1e-5 * share, rel=1e-3)
 

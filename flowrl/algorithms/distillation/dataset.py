@@ -1,24 +1,36 @@
-"""Every observation of the last iterations, with what came of it."""
+"""DAgger's aggregated dataset: every observation of the last iterations, with what came of it."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowrl.adapters.base import Adapter
 from flowrl.adapters.prefix import Encoded
-from flowrl.algorithms.base import Setup
-from flowrl.algorithms.distillation.frames import Frames
 from flowrl.base.batches import Batch
+from flowrl.base.distributed import World
 from flowrl.rollout.actors import FlowActor, Observations
+from flowrl.rollout.buffer import Cameras, Frames, ObservationBuffer
 from flowrl.rollout.experience import Experience, iteration_of
 from flowrl.rollout.records import Episode
+from flowrl.rollout.store import MemoryConfig
 
 log = logging.getLogger(__name__)
 FOLDER = "looks"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The record of a decision whose observation is in the dataset. It becomes a row of `Decisions`."""
+
+    row: int
+    observed: np.ndarray
+    chunk: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -36,47 +48,46 @@ class Decisions(Batch):
         return iteration_of(self.row)
 
 
-class ObservationBuffer:
-    """Keeps prefixes or, with `frames`, the images that they are made from."""
+class AggregatedDataset:
+    """It lies in the run's `folder`, so that a resumed run has it too."""
 
-    def __init__(self, setup: Setup, frames: bool, iterations_kept: int) -> None:
-        self._adapter, self._world, self._cameras = setup.policy.adapter, setup.player.world, setup.player.spec.cameras
-        self._frames, self._iterations_kept = frames, iterations_kept
-        kind: Any = Frames if frames else self._adapter.prefix_type
-        self.experience = Experience[Any](kind, self._adapter.device, setup.memory, setup.folder / FOLDER, self._world)
-        self.decisions: Decisions | None = None
+    def __init__(
+        self, adapter: Adapter, cameras: Cameras, memory: MemoryConfig, folder: Path, world: World, iterations_kept: int
+    ) -> None:
+        self._adapter = adapter
+        self._world = world
+        self._iterations_kept = iterations_kept
         self._iterations = range(0)
+        kind: Any = Frames if adapter.trains_backbone() else adapter.prefix_type
+        self.experience = Experience[Any](kind, adapter.device, memory, folder / FOLDER, world)
+        self._buffer = ObservationBuffer(adapter, self.experience)
+        self._buffer.cameras = cameras
+        self.decisions: Decisions | None = None
 
-    def record(
+    def store(
         self,
-        episodes: Sequence[Episode],
         seen: Mapping[str, np.ndarray],
         instructions: Sequence[str],
-        chunk: Tensor | None,
         observed: np.ndarray,
+        chunk: Tensor | None = None,
         prefix: Encoded | None = None,
-    ) -> None:
-        """Store one observation for each of the `episodes`. Its `prefix` saves encoding it again."""
-        adapter, stored = self._adapter, Frames.pack(seen, instructions, self._cameras) if self._frames else prefix
-        if stored is None:
-            stored = adapter.encode(adapter.preprocess(seen, instructions))
+    ) -> list[Stored]:
+        """Store a batch of observations. They join the table once the episodes that hold these records are kept."""
         if chunk is None:
-            chunk = torch.zeros(len(episodes), adapter.executed, adapter.action_size)
-        columns = (episodes, self.experience.add(stored), chunk.cpu().numpy(), observed)
-        for episode, row, played, noted in zip(*columns, strict=True):
-            episode.rows.append(row)
-            episode.chosen.append(played)
-            episode.observed.append(noted)
+            chunk = torch.zeros(len(observed), self._adapter.executed, self._adapter.action_size)
+        return list(map(Stored, self._buffer.add(seen, instructions, prefix), observed, chunk.cpu().numpy()))
 
     def keep(self, episodes: Sequence[Episode], successes: Sequence[bool], iteration: int) -> Decisions | None:
-        """Add an iteration's recorded episodes to the table, and return it."""
+        """Add an iteration's episodes to the table, and return it."""
         if episodes:
-            columns = [
-                torch.from_numpy(np.concatenate([getattr(episode, name) for episode in episodes]))
-                for name in ("rows", "observed", "chosen", "executed")
-            ]
-            rewards = np.repeat(successes, [len(episode.rows) for episode in episodes])
-            new = Decisions(*columns, torch.from_numpy(rewards).float())  # type: ignore[call-arg]
+            records: list[Stored] = [record for episode in episodes for record in episode.records]
+            new = Decisions(
+                row=torch.tensor([record.row for record in records]),
+                observed=torch.from_numpy(np.stack([record.observed for record in records])),
+                chunk=torch.from_numpy(np.stack([record.chunk for record in records])),
+                executed=torch.tensor([steps for episode in episodes for steps in episode.executed]),
+                reward=torch.from_numpy(np.repeat(successes, [len(episode.records) for episode in episodes])).float(),
+            )
             self.decisions = new if self.decisions is None else Batch.concat([self.decisions, new])
         self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
         if self._iterations.start and self.decisions is not None:
@@ -86,8 +97,7 @@ class ObservationBuffer:
         return self.decisions
 
     def prefixes(self, rows: Tensor) -> Encoded:
-        adapter, stored = self._adapter, self.experience.gather(rows.tolist())
-        return adapter.encode(adapter.preprocess(*stored.unpack(self._cameras))) if self._frames else stored
+        return self._buffer.prefixes(rows)
 
     def held_here(self, rows: Tensor) -> Tensor:
         return torch.tensor([row in self.experience for row in rows.tolist()], dtype=torch.bool)
@@ -100,7 +110,8 @@ class ObservationBuffer:
         return {"looks": table, "iterations": (self._iterations.start, self._iterations.stop)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.decisions, self._iterations = state["looks"] and Decisions(**state["looks"]), range(*state["iterations"])
+        self.decisions = Decisions(**state["looks"]) if state["looks"] else None
+        self._iterations = range(*state["iterations"])
         if lost := self._load():
             message = "%d stored observations are missing from the run's %s folder. It goes on without them."
             log.warning(message, lost, FOLDER)
@@ -116,14 +127,19 @@ class ObservationBuffer:
 
 
 class RecordingActor(FlowActor):
-    """Plays as `actor` does, and records every observation in a buffer, with what `note` makes of the moment."""
+    """Plays as `actor` does, and stores every observation, with what `note` makes of the moment."""
 
-    def __init__(self, actor: FlowActor, buffer: ObservationBuffer, note: Callable[[Observations], np.ndarray]) -> None:
-        super().__init__(actor.sampler)
-        self._actor, self._buffer, self._note = actor, buffer, note
+    def __init__(
+        self, actor: FlowActor, dataset: AggregatedDataset, note: Callable[[Observations], np.ndarray]
+    ) -> None:
+        super().__init__(actor.policy)
+        self._actor = actor
+        self._dataset = dataset
+        self._note = note
 
     def decide(self, observations: Observations, prefix: Encoded, latent: Tensor) -> Tensor:
-        chunk = self._actor.decide(observations, prefix, latent)
+        return self._actor.decide(observations, prefix, latent)
+
+    def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> list[Stored]:
         noted = self._note(observations)
-        self._buffer.record(observations.episodes, observations.seen, observations.instructions, chunk, noted, prefix)
-        return chunk
+        return self._dataset.store(observations.seen, observations.instructions, noted, chunk, prefix)

@@ -1,4 +1,4 @@
-"""Measures a run's policy before, during and after training, and decides what the figures show."""
+"""Measures a run's policy before, during and after training, and decides what the results show."""
 
 import logging
 from collections.abc import Sequence
@@ -8,9 +8,7 @@ from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.rates import Change, paired_test, unpaired_test
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
-from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import Actor, FlowActor, StockActor
-from flowrl.rollout.graphs import GraphedSampler
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.training.progress import Progress
 
@@ -18,26 +16,33 @@ log = logging.getLogger(__name__)
 _CLEAR_DROP = 0.02  # a p-value. The best of several points is partly luck, so the usual 0.05 would cry wolf.
 
 
-class Examiner:
+class Evaluator:
     """It keeps what it has to remember in `progress`."""
 
     def __init__(self, player: Player, adapter: Adapter, config: ScoringConfig, progress: Progress) -> None:
-        self._player, self._adapter, self._config, self._progress = player, adapter, config, progress
-        self._as_trained = FlowActor(GraphedSampler(FlowRL(adapter)))
+        self._player = player
+        self._adapter = adapter
+        self._config = config
+        self._progress = progress
+        self._as_trained = FlowActor.of(adapter)
 
     @property
     def has_baseline(self) -> bool:
         """On the present test starts, which a resumed run may have changed."""
-        baseline, first_seed = self._progress.baseline, self._progress.first_test_seed
-        same_seed = first_seed in (None, self._config.first_seed)
+        baseline = self._progress.baseline
+        same_seed = self._progress.first_test_seed in (None, self._config.first_seed)
         return baseline is not None and baseline.episodes == self._config.episodes and same_seed
 
     def measure_baseline(self, stop: Stop) -> Score:
         """The adapter has to hold the starting policy."""
-        progress, config, stock = self._progress, self._config, StockPolicy.of(self._adapter)
+        progress = self._progress
+        config = self._config
+        stock = StockPolicy.of(self._adapter)
         before = self._play(StockActor(stock, self._adapter), config.test_seeds, stop)
-        progress.baseline, progress.baseline_outcomes = before.summary(), before.outcomes.tolist()
-        progress.first_test_seed, progress.zero_noise = config.first_seed, None
+        progress.baseline = before.summary()
+        progress.baseline_outcomes = before.outcomes.tolist()
+        progress.first_test_seed = config.first_seed
+        progress.zero_noise = None
         log.info("Before training: %s", progress.baseline)
         if config.zero_noise:
             from_zero = StockActor(stock, self._adapter, zero_noise=True)
@@ -45,17 +50,16 @@ class Examiner:
             log.info("With zero noise, which needs no RL: %s", progress.zero_noise)
         return progress.baseline
 
-    def validate(self) -> tuple[Evaluation, bool]:
-        """Play the held-out starts, and note a new best. Also returns whether success has clearly dropped."""
+    def validate(self, stop: Stop = never) -> tuple[Evaluation, bool]:
+        """Play the validation episodes, and note a new best. Also returns whether success has clearly dropped."""
         progress, config = self._progress, self._config
-        held_out = self._play(self._as_trained, seeds.VALIDATION[: config.validation_episodes], videos=config.videos)
-        outcomes, success = held_out.outcomes.tolist(), float(held_out.outcomes.mean())
+        held_out = self._play(self._as_trained, seeds.VALIDATION[: config.validation_episodes], stop, config.videos)
+        outcomes = held_out.outcomes.tolist()
+        success = float(held_out.outcomes.mean())
         if success >= progress.best_success:
-            progress.best_iteration, progress.best_success, progress.best_outcomes = (
-                progress.iteration,
-                success,
-                outcomes,
-            )
+            progress.best_iteration = progress.iteration
+            progress.best_success = success
+            progress.best_outcomes = outcomes
         shared = min(len(outcomes), len(progress.best_outcomes))
         return held_out, paired_test(outcomes[:shared], progress.best_outcomes[:shared]).is_loss(_CLEAR_DROP)
 
@@ -71,7 +75,7 @@ class Examiner:
         differs = self._config.as_trained and stock.precision != "fp32"
         return after.summary(), change, self._play(self._as_trained, test_seeds, stop).summary() if differs else None
 
-    def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop = never, videos: int = 0) -> Evaluation:
+    def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop, videos: int = 0) -> Evaluation:
         evaluation = evaluate(self._player, actor, env_seeds, videos, stop)
         self._progress.evaluation_episodes += len(env_seeds)
         return evaluation

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from flowrl.checkpoints.locate import read_json
 _WORK = ".unfinished"
 
 
-class Workshop:
+class BuildCache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -31,19 +31,14 @@ class Workshop:
             sync(partial)
         partial.replace(self.folder / f"{name}.pt")
 
-    def once(self, name: str, compute: Callable[[], object]) -> Any:
-        if self.load(name) is None:
-            self.save(name, compute())
-        return self.load(name)
-
 
 def is_unfinished(folder: Path) -> bool:
     return (folder / _WORK).is_dir()
 
 
 @contextlib.contextmanager
-def open_workshop(folder: Path, settings: Mapping[str, object]) -> Iterator[Workshop]:
-    """A workshop inside `folder`, which is removed once the build has ended well."""
+def open_cache(folder: Path, settings: Mapping[str, object]) -> Iterator[BuildCache]:
+    """A cache inside `folder`, which is removed once the build has ended well."""
     work = folder / _WORK
     work.mkdir(exist_ok=True)
     with locked(work, f"Another build is using {folder}. Wait for it, or choose another dir."):
@@ -51,5 +46,5 @@ def open_workshop(folder: Path, settings: Mapping[str, object]) -> Iterator[Work
             write_atomically(work / "settings.json", dict(settings))
         changed = [f"{key}={old}" for key, old in read_json(work / "settings.json").items() if settings[key] != old]
         require(not changed, f"{folder} holds an unfinished build with {' '.join(changed)}. Use that, or another dir.")
-        yield Workshop(work)
+        yield BuildCache(work)
     shutil.rmtree(work)

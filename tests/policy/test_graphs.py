@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from flowrl.rollout import graphs
+from flowrl.policy import graphs
 from support.models import flow, observations
 
 
@@ -39,15 +39,15 @@ class CannotCapture(Recorder):
 @pytest.mark.parametrize("recorder", [Recorder, BakesInputsIn, CannotCapture])
 def test_samples_equal_eager_ones_and_a_bad_capture_is_given_up(adapter, monkeypatch, recorder):
     monkeypatch.setattr(graphs, "CudaRecorder", recorder)
-    adapter.uses_graphs, policy = True, flow(adapter)
-    sampler, results = graphs.GraphedSampler(policy), []
+    adapter.uses_graphs = True
+    policy, results = flow(adapter), []
     for count in (3, 4, 1, 3):
         prefix = adapter.encode(adapter.preprocess(*observations(adapter, count)))
         latent, eps = (torch.randn(count, *shape) for shape in (policy.latent_shape, policy.eps_shape))
-        results.append((sampler(prefix, latent, eps), policy.sample(prefix, latent, eps)))
+        results.append((policy.sample(prefix, latent, eps), policy.sample_eagerly(prefix, latent, eps)))
     for (chunk, chain), (eager, eager_chain) in results:
         torch.testing.assert_close((chunk, chain.tensors()), (eager, eager_chain.tensors()), atol=1e-4, rtol=1e-4)
-    assert sampler.enabled == (recorder is Recorder)
+    assert policy.graphs.enabled == (recorder is Recorder)
 
 
 def test_lerobots_own_forward_pass_is_never_captured(adapter):

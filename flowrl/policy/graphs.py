@@ -8,27 +8,26 @@ import torch
 from torch import Tensor
 
 from flowrl.adapters.prefix import Encoded
-from flowrl.policy.flow import Chain, FlowRL
+from flowrl.policy.chain import Sample
 
 log = logging.getLogger(__name__)
-Sample = tuple[Tensor, Chain | None]
 
 
-class GraphedSampler:
-    """`FlowRL.sample`, captured once per shape if the adapter `uses_graphs`. After a failure it runs eagerly.
+class Graphs:
+    """Captures a sampling function once for each shape of its inputs. After a failure it runs eagerly.
 
     Batches are padded to a power of two and prefixes to a multiple of 16 tokens, so that few shapes occur. A graph
     reads the weights where they lie, so it follows the optimiser's in-place updates.
     """
 
-    def __init__(self, policy: FlowRL) -> None:
-        self.policy, self.enabled = policy, policy.adapter.uses_graphs
+    def __init__(self, device: torch.device) -> None:
+        self.enabled = True
         self._graphs: dict[tuple, Callable[[list[Tensor]], Sample]] = {}
-        self._recorder = CudaRecorder(policy.adapter.device) if self.enabled else None
+        self._recorder = CudaRecorder(device)
 
-    def __call__(self, prefix: Encoded, latent: Tensor, eps: Tensor | None) -> Sample:
+    def run(self, sample: Callable[..., Sample], prefix: Encoded, latent: Tensor, eps: Tensor | None) -> Sample:
         if not self.enabled:
-            return self.policy.sample(prefix, latent, eps)
+            return sample(prefix, latent, eps)
         count = len(prefix)
         rows = torch.arange(1 << (count - 1).bit_length(), device=latent.device).clamp_max(count - 1)
         padded = prefix.padded(16)
@@ -36,24 +35,25 @@ class GraphedSampler:
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes not in self._graphs:
             try:
-                self._graphs[shapes] = self._capture(prefix, inputs)
+                self._graphs[shapes] = self._capture(sample, prefix, inputs)
             except (RuntimeError, AssertionError) as error:
                 log.warning("Denoising runs eagerly, because it could not be captured as a CUDA graph: %s", error)
                 self.enabled = False
                 self._graphs.clear()
-                return self(prefix, latent, eps)
+                return sample(prefix, latent, eps)
         chunk, chain = self._graphs[shapes](inputs)
         return chunk[:count].clone(), chain and chain.map(lambda tensor: tensor[:count].clone())
 
-    def _capture(self, like: Encoded, inputs: list[Tensor]) -> Callable[[list[Tensor]], Sample]:
+    def _capture(
+        self, sample: Callable[..., Sample], like: Encoded, inputs: list[Tensor]
+    ) -> Callable[[list[Tensor]], Sample]:
         """It records on made-up inputs and is checked on the real ones, so a value that it bakes in is found."""
         columns = len(like.tensors())
         static = [-tensor if tensor.is_floating_point() else torch.ones_like(tensor) for tensor in inputs]
 
         def run(tensors: list[Tensor]) -> Sample:
-            return self.policy.sample(type(like)(*tensors[:columns]), *tensors[columns:])
+            return sample(type(like)(*tensors[:columns]), *tensors[columns:])
 
-        assert self._recorder is not None
         outputs, run_again = self._recorder.record(lambda: run(static))
 
         def replay(sources: list[Tensor]) -> Sample:
