@@ -1,4 +1,4 @@
-"""Makes someone else's simulator draw less: only when asked to, at the policy's size, and leanly."""
+"""Makes someone else's simulator render less: only when asked to, at the policy's size, and leanly."""
 
 import contextlib
 import copy
@@ -15,20 +15,22 @@ from flowrl.envs.wrappers import inner_envs
 LOOKS = ("stock", "lean")
 FILM_SIZE = (240, 240)
 _FLOOR = (10, 10, 1)  # half its sides, and a tile's, in metres
-_MAX_FACES = 400  # in the lean look, a robot's mesh with more is drawn as its bounding box
-_FINE_UP_TO = 128  # pixels a side. Up to this, the lean look draws twice as finely, or small objects would flicker.
+_MAX_FACES = 400  # in the lean style, a robot's mesh with more is rendered as its bounding box
+_FINE_UP_TO = 128  # pixels a side. Up to this, the lean style renders twice as finely, or small objects would flicker.
 
 
 class Painter:
-    """Draws the cameras of a MuJoCo simulation, in place of the simulator's own code.
+    """Renders the cameras of a MuJoCo simulation, in place of the simulator's own code.
 
-    The ``lean`` look has no shadows, reflections, sky or multisampling, and boxes for the robot's finer meshes.
+    The ``lean`` style has no shadows, reflections, sky or multisampling, and boxes for the robot's finer meshes.
     """
 
     def __init__(self, physics: Physics, look: str, size: tuple[int, int]) -> None:
         import mujoco
 
-        self.size, self._physics, self._lean = size, physics, look == "lean"
+        self.size = size
+        self._physics = physics
+        self._lean = look == "lean"
         self._renderer: Any = None
         model = physics.model
         meshes = np.flatnonzero((model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & physics.is_robot[model.geom_bodyid])
@@ -41,15 +43,19 @@ class Painter:
 
         from flowrl.envs.rendering import shared_renderer
 
-        model, data = self._physics.model, self._physics.posed()
+        model = self._physics.model
+        data = self._physics.posed()
         for stage in (mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
             stage(model, data)
         if self._renderer is None:
-            ours = copy.copy(model)  # the env may draw too, or check its settings
+            ours = copy.copy(model)  # the env may render too, or check its settings
             ours.vis.global_.offheight, ours.vis.global_.offwidth = self._canvas
             if self._lean:
-                ours.vis.quality.offsamples, ours.vis.quality.shadowsize = 0, 0
-                ours.vis.quality.numslices, ours.vis.quality.numstacks, ours.vis.quality.numquads = 10, 6, 2
+                ours.vis.quality.offsamples = 0
+                ours.vis.quality.shadowsize = 0
+                ours.vis.quality.numslices = 10
+                ours.vis.quality.numstacks = 6
+                ours.vis.quality.numquads = 2
                 endless = (ours.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (ours.geom_size[:, 0] == 0)
                 ours.geom_size[endless] = _FLOOR  # or it would be 40,000 tiles
             assets = model.names, zlib.crc32(model.tex_data), zlib.crc32(model.mesh_vert)
@@ -64,7 +70,8 @@ class Painter:
 
     @contextlib.contextmanager
     def filming(self) -> Iterator[None]:
-        size, self.size = self.size, FILM_SIZE
+        size = self.size
+        self.size = FILM_SIZE
         try:
             yield
         finally:
@@ -72,10 +79,11 @@ class Painter:
 
 
 class Switch:
-    """Stands in for the function with which a simulator draws. While it is off, it repeats the last pictures."""
+    """Stands in for the function with which a simulator renders. While it is off, it repeats the last pictures."""
 
     def __init__(self, draw: Callable[..., Any]) -> None:
-        self.draw, self.on = draw, True
+        self.draw = draw
+        self.on = True
         self._last: dict[str, Any] = {}
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -86,19 +94,21 @@ class Switch:
 
 
 def install_switch(env: gymnasium.Env, painter: Painter | None = None) -> Switch | None:
-    """Put a switch, and behind it any `painter`, in place of the innermost function that draws.
+    """Put a switch, and behind it any `painter`, in place of the innermost function that renders.
 
-    Returns None if there is a painter, and it cannot be told which camera the simulator draws.
+    Returns None if there is a painter, and it cannot be told which camera the simulator renders.
     """
     *_, simulator = inner_envs(env)
     replacement: Callable[..., Any] | None = None
     if hasattr(getattr(simulator, "physics", None), "render"):  # dm_control
-        owner, name = simulator.physics, "render"
+        owner = simulator.physics
+        name = "render"
         replacement = painter and (lambda height=0, width=0, camera_id=-1: painter(camera_id))
     elif hasattr(getattr(simulator, "sim", None), "render"):  # robosuite, which builds a new `sim` at each reset
         return None
     else:
-        owner, name = simulator, "_render" if callable(getattr(simulator, "_render", None)) else "render"
+        owner = simulator
+        name = "_render" if callable(getattr(simulator, "_render", None)) else "render"
         if renderer := getattr(simulator, "mujoco_renderer", None):  # Gymnasium's MuJoCo envs
             replacement = painter and (lambda: painter(renderer.camera_id))
         elif view := getattr(simulator, "_render_camera_params", None):  # so101-nexus

@@ -1,4 +1,4 @@
-"""What flowrl adds to any simulator that knows nothing of it: its state for the coach, and control of its drawing."""
+"""What flowrl adds to any simulator that knows nothing of it: its state for the coach, and control of its rendering."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class ForeignEnv(gymnasium.Env):
         privileged: Keys of the simulator's state, among which ``mujoco`` stands for `Physics.state`. Without them it
             is the env's own `privileged_state()`, or else MuJoCo's state and the observation's ``environment_state``.
         look: ``stock`` or ``lean``; see `Painter`.
-        image_size: A side or (height, width), at which flowrl draws MuJoCo's cameras.
+        image_size: A side or (height, width), at which flowrl renders MuJoCo's cameras.
     """
 
     simulator: gymnasium.Env
@@ -38,12 +38,15 @@ class ForeignEnv(gymnasium.Env):
 
     def __init__(self, privileged: Sequence[str] | None, look: str, image_size: int | Sequence[int] | None) -> None:
         require_choice("env.look", look, LOOKS)
-        self._privileged, self._look = privileged, look
+        self._privileged = privileged
+        self._look = look
         size = _LEAN_SIDE if image_size is None and look == "lean" else image_size
         self._size: Any = (size, size) if isinstance(size, int) else size and tuple(size)
         self._switch: Switch | None = None
         self._physics: functools._lru_cache_wrapper[Physics] = functools.lru_cache(1)(Physics)
-        self.render_mode, self.render_on_step, self.render_on_reset = "rgb_array", True, True
+        self.render_mode = "rgb_array"
+        self.render_on_step = True
+        self.render_on_reset = True
 
     def hook(self, name: str) -> Any:
         """The simulator's attribute of this name, if it has one."""
@@ -60,7 +63,9 @@ class ForeignEnv(gymnasium.Env):
             return as_array(own()).astype(np.float32).ravel()
         physics = self.physics()
         if keys is None:
-            keys = [MUJOCO] * bool(physics) + [_ENV_STATE] * (_ENV_STATE in self.parts)
+            keys = [MUJOCO] if physics else []
+            if _ENV_STATE in self.parts:
+                keys.append(_ENV_STATE)
         require(
             physics or MUJOCO not in keys, "env.privileged names mujoco, but no MuJoCo model was found in this env."
         )
@@ -69,7 +74,7 @@ class ForeignEnv(gymnasium.Env):
 
     def _painter(self) -> Painter:
         physics = self.physics()
-        require(physics, "flowrl can only draw MuJoCo, and found none in this env. Remove env.look and env.image_size.")
+        require(physics, "flowrl's renderer needs a MuJoCo env, and this is none. Remove env.look and env.image_size.")
         assert physics
         return Painter(physics, self._look, self._size or (_LEAN_SIDE, _LEAN_SIDE))
 

@@ -35,7 +35,7 @@ def _works(backend: str) -> bool:
 
 
 def current_renderer() -> str | None:
-    """The GL driver that has just drawn in this thread, such as ``llvmpipe (LLVM 15.0.6, 256 bits)``, if one has."""
+    """The GL driver that has just rendered in this thread, such as ``llvmpipe (LLVM 15.0.6, 256 bits)``, if one has."""
     if "OpenGL" not in sys.modules:
         return None
     from OpenGL import GL, error
@@ -47,7 +47,7 @@ def current_renderer() -> str | None:
 
 
 def claim_context(env: Any) -> None:
-    """Gymnasium's MuJoCo envs draw in whichever OpenGL context is current, which may be that of another simulator."""
+    """Gymnasium's MuJoCo envs render in whichever OpenGL context is current, which may be that of another simulator."""
     while env is not None:
         env = getattr(env, "unwrapped", env)
         if viewer := getattr(getattr(env, "mujoco_renderer", None), "viewer", None):

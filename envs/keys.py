@@ -9,7 +9,8 @@ import numpy as np
 from flowrl.base.errors import FlowRLError, require
 from flowrl.envs.values import as_array
 
-WHOLE, INFO = "observation", "info"
+WHOLE = "observation"
+INFO = "info"
 _SLICED = re.compile(r"(.*?)\s*\[\s*(?:(-?\d+)|(-?\d+)?\s*:\s*(-?\d+)?)\s*]")
 
 
@@ -43,7 +44,8 @@ def _numbers(parts: Mapping[str, Any], key: str, setting: str) -> np.ndarray:
         return numbers
     index, start, stop = (None if text is None else int(text) for text in sliced.groups()[1:])
     if index is not None:
-        start, stop = index, index + 1 or None
+        start = index
+        stop = index + 1 or None
     within = all(abs(end) <= len(numbers) for end in (start, stop) if end is not None)
     require(
         within and len(numbers[start:stop]),

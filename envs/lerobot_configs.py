@@ -81,6 +81,6 @@ class MappedEnvConfig(_GymEnvConfig):
 @EnvConfig.register_subclass("flowrl_lerobot")
 @dataclass
 class SuiteEnvConfig(MappedEnvConfig):
-    """One of lerobot's own simulators, as flowrl draws it. `mapping` holds the arguments of `LeRobotSuite`."""
+    """One of lerobot's own simulators, as flowrl renders it. `mapping` holds the arguments of `LeRobotSuite`."""
 
     task: str = "Suite-v0"

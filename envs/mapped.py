@@ -17,7 +17,8 @@ from flowrl.envs.keys import WHOLE as WHOLE
 from flowrl.envs.values import SUCCESS_KEYS, as_array, as_flag, as_image, as_number, success_in
 from flowrl.envs.wrappers import SuccessAtEnd, passes_observations
 
-RENDER, TERMINATED = "render", "terminated"
+RENDER = "render"
+TERMINATED = "terminated"
 _PAINTED = f"{MUJOCO}/"
 
 
@@ -26,7 +27,7 @@ class MappedEnv(ForeignEnv):
 
     Args:
         gym_id: As for `gymnasium.make`. The package named before a slash is imported if the id is unknown.
-        cameras: For each camera name, the key of its image, ``render`` for what the env's `render` draws, or
+        cameras: For each camera name, the key of its image, ``render`` for what the env's `render` renders, or
             ``mujoco/NAME`` for a camera of its MuJoCo model. Without it, the observation's own ``pixels`` are used.
         state: Keys, or slices of them, whose values are joined into the state. ``observation`` is the whole of one
             that is no dict.
@@ -55,7 +56,9 @@ class MappedEnv(ForeignEnv):
         if gym_id not in gymnasium.registry and "/" in gym_id and ":" not in gym_id:
             with contextlib.suppress(ModuleNotFoundError):  # `make` says what is missing
                 importlib.import_module(gym_id.split("/")[0])
-        self._cameras, self._state, self._instruction = dict(cameras or {}), state, instruction
+        self._cameras = dict(cameras or {})
+        self._state = state
+        self._instruction = instruction
         drawn: dict[str, Any] = {"render_mode": "rgb_array"} if RENDER in self._cameras.values() else {}
         self._env = self.simulator = gymnasium.make(
             gym_id, max_episode_steps=max_steps, disable_env_checker=True, **drawn | dict(kwargs or {})
@@ -75,7 +78,7 @@ class MappedEnv(ForeignEnv):
         sources = set(self._cameras.values()) or {"pixels"}
         painted = {key for key in sources if key.startswith(_PAINTED)}
         self._paint = self._painter() if painted or self._size else None
-        self._own_images = bool(sources - painted - {RENDER})  # which the env draws while it steps
+        self._own_images = bool(sources - painted - {RENDER})  # which the env renders while it steps
         self._lazy = cast(Any, self._env.unwrapped) if self.hook("observe") and self.hook("render_on_step") else None
         if self._paint and sources != painted:
             self._switch = install_switch(self._env, self._paint)

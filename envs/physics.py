@@ -35,7 +35,10 @@ class Physics:
     def __init__(self, model: Any, data: Any) -> None:
         import mujoco
 
-        self.model, self._data, self._scratch, self._mujoco = model, data, mujoco.MjData(model), mujoco
+        self.model = model
+        self._data = data
+        self._scratch = mujoco.MjData(model)
+        self._mujoco = mujoco
         roots = np.unique(model.body_rootid[_driven_bodies(model)])
         self.is_robot = np.isin(model.body_rootid, roots)  # for each body
         depth = np.zeros(model.nbody, int)  # in joints
@@ -72,7 +75,8 @@ class Physics:
         """
         data = self.posed()
         points = np.vstack([data.xpos, data.site_xpos])
-        hands, things = [points[hand].mean(0) for hand in self._hands], points[self._things]
+        hands = [points[hand].mean(0) for hand in self._hands]
+        things = points[self._things]
         offsets = np.vstack([*(things - hand for hand in hands), things[self._pairs[0]] - things[self._pairs[1]]])
         parts = [data.qpos, *hands, things, points[self._fixtures], offsets, _NEAR * np.tanh(offsets / _NEAR)]
         return np.concatenate([part.ravel() for part in parts], dtype=np.float32)
@@ -81,7 +85,8 @@ class Physics:
 def _driven_bodies(model: Any) -> np.ndarray:
     import mujoco
 
-    targets, kinds = model.actuator_trnid[:, 0], model.actuator_trntype
+    targets = model.actuator_trnid[:, 0]
+    kinds = model.actuator_trntype
     joints = list(targets[kinds == mujoco.mjtTrn.mjTRN_JOINT])
     first_wraps = model.tendon_adr[targets[kinds == mujoco.mjtTrn.mjTRN_TENDON]]
     joints += [model.wrap_objid[wrap] for wrap in first_wraps if model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_JOINT]

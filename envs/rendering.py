@@ -29,7 +29,7 @@ def _make_context(width: int, height: int) -> Any:
 
 
 class Renderer:
-    """Draws any model that has the same assets as the one it was made from.
+    """Renders any model that has the same assets as the one it was made from.
 
     `effects` are shadows, reflections, the sky and haze.
     """
@@ -55,7 +55,7 @@ class Renderer:
         width: int,
         boxed: Any = slice(0),
     ) -> np.ndarray:
-        """Return an (height, width, 3) uint8 image. The geoms that `boxed` indexes are drawn as boxes.
+        """Return an (height, width, 3) uint8 image. The geoms that `boxed` indexes are rendered as boxes.
 
         `camera` is one of the model's, or the fields in which a free camera differs from the default one.
         """
@@ -78,7 +78,8 @@ class Renderer:
         image, depth = self._without_planes(model, data, camera, height, width)
         self._scene.flags[flags] = False
         geoms = np.array([-1, *(geom.objid for geom in self._scene.geoms[: self._scene.ngeom])], np.int16)
-        near, far = model.vis.map.znear * model.stat.extent, model.vis.map.zfar * model.stat.extent
+        near = model.vis.map.znear * model.stat.extent
+        far = model.vis.map.zfar * model.stat.extent
         numbers = image[..., 0] + np.uint16(256) * image[..., 1]
         return geoms[numbers], float(near) / (1 - depth * float(1 - near / far))
 
@@ -90,7 +91,8 @@ class Renderer:
         model.geom_group[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE] = _HIDDEN
         self._draw(model, data, camera, slice(0), viewport := mujoco.MjrRect(0, 0, width, height))
         model.geom_group[:] = groups
-        image, depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
+        image = np.empty((height, width, 3), np.uint8)
+        depth = np.empty((height, width), np.float32)
         mujoco.mjr_readPixels(image, depth, viewport, self._context)
         return image[::-1], depth[::-1]
 
@@ -101,8 +103,10 @@ class Renderer:
             for name, value in camera.items() if isinstance(camera, Mapping) else ():
                 setattr(self._camera, name, value)
         else:
-            self._camera.type, self._camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
-        kinds, model.geom_type[boxed] = model.geom_type[boxed].copy(), mujoco.mjtGeom.mjGEOM_BOX
+            self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            self._camera.fixedcamid = model.camera(camera).id
+        kinds = model.geom_type[boxed].copy()
+        model.geom_type[boxed] = mujoco.mjtGeom.mjGEOM_BOX
         mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene)
         model.geom_type[boxed] = kinds
         mujoco.mjr_render(viewport, self._scene, self._context)

@@ -15,7 +15,9 @@ from flowrl.envs.gl import NoOpenGLError, choose_backend, claim_context
 from flowrl.envs.keys import named_parts
 from flowrl.envs.wrappers import passes_observations
 
-_IMAGE, _IMAGES, _STATE = "observation.image", "observation.images.", "observation.state"
+_IMAGE = "observation.image"
+_IMAGES = "observation.images."
+_STATE = "observation.state"
 _SUITE_STATE_SIZE = 1024  # tasks have different objects, so their states are padded to one size
 
 
@@ -78,11 +80,14 @@ class LeRobotSuite(ForeignEnv):
         self._pre, self._post = config.get_env_processors()
         suites = make_env(config, n_envs=1)
         self._tasks = [(suite, number) for suite, tasks in suites.items() for number in tasks]
-        self._config, self._current, self._max_steps = config, self._tasks[0], max_steps
+        self._config = config
+        self._current = self._tasks[0]
+        self._max_steps = max_steps
         self._env, *others = (env for tasks in suites.values() for env in tasks.values())
         for env in others:
             env.close()
-        self.task_count, self._instruction = len(self._tasks), instruction
+        self.task_count = len(self._tasks)
+        self._instruction = instruction
         self._reach_in()
         self.observation_space = space_of(self.reset(seed=0)[0])
         # lerobot's own space is unbounded. Its postprocessor may change the units, and then the bounds are unknown.
@@ -91,7 +96,7 @@ class LeRobotSuite(ForeignEnv):
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.metadata.get("render_fps", config.fps)}
 
     def _reach_in(self) -> None:
-        """lerobot hides the simulator's bounds, info and state, and has it draw at every step."""
+        """lerobot hides the simulator's bounds, info and state, and has it render at every step."""
         (limit,) = self._env.call("_max_episode_steps")  # which also builds it
         self._max_episode_steps = min(limit, self._max_steps or limit)
         (self.simulator,) = self._env._envs
@@ -106,7 +111,7 @@ class LeRobotSuite(ForeignEnv):
                 self._switch = install_switch(self.simulator, self._paint)
         require(
             self._switch or not self._size,
-            "flowrl cannot draw in this simulator's place. Remove env.look and env.image_size, and give the size in "
+            "flowrl cannot render in this simulator's place. Remove env.look and env.image_size, and give the size in "
             "env.options, if it takes one.",
         )
 
@@ -117,7 +122,8 @@ class LeRobotSuite(ForeignEnv):
         wanted = self._tasks[(seed or 0) % len(self._tasks)]
         if wanted != self._current:
             self.close()
-            self._env, self._current = make_task_env(self._config, *wanted), wanted
+            self._env = make_task_env(self._config, *wanted)
+            self._current = wanted
             self._reach_in()
         claim_context(self._spy)
         self._let_draw(self.render_on_reset)

@@ -52,7 +52,9 @@ def as_image(value: Any, name: str) -> np.ndarray:
     if image.dtype != np.uint8:
         if not np.isfinite(image).all():
             raise FloatingPointError(f"The camera {name} gave a NaN or infinite pixel.")
-        factor, low, high = 255 if image.dtype.kind == "f" else 1, image.min(), image.max()
+        factor = 255 if image.dtype.kind == "f" else 1
+        low = image.min()
+        high = image.max()
         require(
             low * factor > -0.5 and high * factor < 255.5,
             f"The camera {name} is {image.dtype} from {low:g} to {high:g}. {remedy}",

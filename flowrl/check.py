@@ -33,7 +33,8 @@ class CheckConfig(TrainingConfig):
 
 def check(config: CheckConfig) -> CheckReport:
     """Refuse what cannot work; measure and print the rest."""
-    env_seeds, budget = seeds.VALIDATION[-config.episodes :], config.train
+    env_seeds = seeds.VALIDATION[-config.episodes :]
+    budget = config.train
     checkpoint = config.policy.resolve()
     env = build.env_for(config.env, config.policy, checkpoint)
     with build.pool(env) as pool, tempfile.TemporaryDirectory() as scratch:

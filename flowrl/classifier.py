@@ -67,7 +67,8 @@ def train_classifier(config: ClassifierConfig) -> Separation:
     folder = fresh_folder(config.dir, "checkpoints", "classifier")
     episodes, frames = _play(config)
     split = seeds.DEMONSTRATION[config.episodes]
-    training, testing = [e for e in episodes if e.start.seed < split], [e for e in episodes if e.start.seed >= split]
+    training = [e for e in episodes if e.start.seed < split]
+    testing = [e for e in episodes if e.start.seed >= split]
     labels = torch.tensor([flag for episode in training for flag in episode.goal_met])
     require(
         labels.any() and testing,

@@ -105,7 +105,8 @@ def plan(config: CompareConfig, folder: Path) -> list[Job]:
     jobs = []
     for seed in config.seeds:
         for name, arguments in recipes.items():
-            slug, digest = re.sub(r"\W+", "-", name)[:40], hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
+            slug = re.sub(r"\W+", "-", name)[:40]
+            digest = hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
             jobs.append(Job(name, seed, [*arguments, *budget], folder / f"{slug}_{digest}_seed{seed}", prints[name]))
     return jobs
 

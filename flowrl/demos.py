@@ -59,7 +59,8 @@ def record(config: DemosConfig) -> Path:
         r"[^\w.-]+", "_", next(filter(None, (getattr(env_config, key, "") for key in ("task", "type", "id"))))
     )
     name = Path(task).stem if is_task_file(task := getattr(env_config, "task", "")) else name
-    root, repo_id = Path(config.dir or f"datasets/{name}").expanduser(), config.repo_id or f"local/{name}"
+    root = Path(config.dir or f"datasets/{name}").expanduser()
+    repo_id = config.repo_id or f"local/{name}"
     require(not root.exists(), f"{root} exists. Choose another dir.")
     simulator, spec = open_env(build.env_factory(env_config))
     with closing(simulator):

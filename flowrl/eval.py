@@ -39,17 +39,20 @@ class EvalReport(Result):
 
 
 def run(config: EvaluationConfig) -> EvalReport:
-    policies, scoring = {"policy": config.policy}, config.eval
+    policies = {"policy": config.policy}
+    scoring = config.eval
     if config.baseline is not None:
         policies = {"baseline": replace(config.policy, path=config.baseline, revision=None)} | policies
     played: dict[str, Evaluation] = {}
-    zero_noise, executed = None, {}
+    zero_noise = None
+    executed = {}
     with distributed.join(config.policy.device) as world, build.pool(build.env_for(config.env, config.policy)) as pool:
         folder = world.on_main(lambda: fresh_folder(config.dir, "outputs", "eval"))
         player = build.evaluation_player(pool, config.reward, world)
         for name, policy in policies.items():
             adapter = build.adapter(policy, pool.spec)
-            stock, executed[name] = StockPolicy.of(adapter), adapter.executed
+            stock = StockPolicy.of(adapter)
+            executed[name] = adapter.executed
             played[name] = evaluate(
                 player, deployed_actor(stock, adapter, config.deploy), scoring.test_seeds, scoring.videos
             )
@@ -86,7 +89,7 @@ def _write(folder: Path, report: EvalReport, played: dict[str, Evaluation]) -> N
         print(f"{next(iter(played))} with zero noise: {report.zero_noise}")
     if report.paired:
         print(f"Paired: {report.paired} (McNemar's exact test)")
-    print(f"Figures and videos: {folder}")
+    print(f"Results and videos: {folder}")
 
 
 if __name__ == "__main__":

@@ -59,7 +59,8 @@ def export(config: ExportConfig) -> ExportReport:
     folder = fresh_folder(config.dir, "checkpoints", "export")
     policy = replace(config.policy, backbone_dtype="float32")
     with build.pool(env := build.env_for(env, policy)) as pool, staged(folder) as partial:
-        player, adapter = build.evaluation_player(pool, reward), build.adapter(policy, pool.spec)
+        player = build.evaluation_player(pool, reward)
+        adapter = build.adapter(policy, pool.spec)
         if config.exact:
             make_exact(adapter.checkpoint)
         adapter.save(partial, home=folder.resolve())
@@ -81,10 +82,13 @@ def export(config: ExportConfig) -> ExportReport:
 
 def _sources(config: ExportConfig, run: Path | None) -> tuple[EnvConfig, RewardConfig | None, Path | None]:
     """The env, the reward and the starting policy: as given, or else as in the run."""
-    env, reward, start = config.env, config.reward, config.baseline and locate(config.baseline)
+    env = config.env
+    reward = config.reward
+    start = config.baseline and locate(config.baseline)
     if run is not None and not (env and start):
         trained = read_run(run)
-        env, reward = env or trained.env, reward or trained.reward
+        env = env or trained.env
+        reward = reward or trained.reward
         try:
             start = start or locate(trained.policy.path, trained.policy.revision)
         except FlowRLError as error:
@@ -99,7 +103,8 @@ def _sources(config: ExportConfig, run: Path | None) -> tuple[EnvConfig, RewardC
 def _measure(
     player: Player, adapter: Adapter, stock: StockPolicy, start: Path | None, config: ScoringConfig
 ) -> ExportReport:
-    exact, state = adapter.copy_trained(), stock.policy.state_dict()
+    exact = adapter.copy_trained()
+    state = stock.policy.state_dict()
     loaded = {name: state[name].cpu() for name in exact}
     error = action_error(player.simulation, adapter, stock, config.test_seeds[:4])
     require(
@@ -124,7 +129,7 @@ def _measure(
 def _with_baseline(
     report: ExportReport, player: Player, run: Path | None, config: ExportConfig, start: Path
 ) -> ExportReport:
-    """The run's own figures if they are for the same starts in the same env, and otherwise new ones."""
+    """The run's own results if they are for the same starts in the same env, and otherwise new ones."""
     trained = read_run(run) if run else None
     if run and trained and config.baseline is None and (run / summary.FILE).is_file():
         same_env = build.essentials("env", trained.env) == build.essentials("env", config.env)
@@ -132,7 +137,8 @@ def _with_baseline(
             saved = summary.Summary.read(run)
             return replace(report, before_rl=saved.baseline, zero_noise=saved.zero_noise)
     policy = replace(trained.policy if trained else config.policy, path=str(start), device=config.policy.device)
-    adapter, seeds = build.adapter(policy, player.spec), config.eval.test_seeds
+    adapter = build.adapter(policy, player.spec)
+    seeds = config.eval.test_seeds
     stock = StockPolicy.of(adapter)
     report = replace(report, before_rl=evaluate(player, StockActor(stock, adapter), seeds).summary())
     if not config.eval.zero_noise:

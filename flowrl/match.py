@@ -22,7 +22,9 @@ from flowrl.simulation.settings import EnvConfig, SO101Config
 from flowrl.simulation.simulator import images_in
 from flowrl.twin.fit import fit_twin
 
-_MOMENTS, _LONGEST_DELAY, _LARGEST_PICTURE = 3, 6, 640
+_MOMENTS = 3
+_LONGEST_DELAY = 6
+_LARGEST_PICTURE = 640
 _HINTS = ("units", "meshes", "camera_poses")
 
 
@@ -73,7 +75,8 @@ def match(config: MatchConfig) -> Match:
     dataset = open_dataset(config.dataset, "dataset")
     require(config.episode < dataset.num_episodes, f"The dataset has {dataset.num_episodes} episodes. Lower episode.")
     (recorded,) = read_episodes(dataset, [config.episode], side=_LARGEST_PICTURE)
-    steps, first = len(recorded.actions), recorded.observations[0]
+    steps = len(recorded.actions)
+    first = recorded.observations[0]
     sizes = (len(first["agent_pos"]), recorded.actions.shape[1])
     require(sizes == (len(JOINTS),) * 2, f"The dataset's state and action have {sizes} numbers. Name an SO-101's.")
     require((config.frame or 0) < steps, f"The episode has {steps} frames. Lower frame.")

@@ -33,7 +33,8 @@ class Signature(Result):
 
 
 def quantize(config: QuantizeConfig) -> Signature:
-    device, source = devices.make_current(devices.choose_device(config.device, "device")), locate(config.path)
+    device = devices.make_current(devices.choose_device(config.device, "device"))
+    source = locate(config.path)
     require(not nf4.is_packed(StoredTensors(source)), f"{source} is in 4 bits already. Use it as reward.path.")
     folder = fresh_folder(config.dir, "checkpoints", "robometer_nf4")
     with staged(folder) as partial:

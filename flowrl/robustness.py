@@ -48,7 +48,8 @@ class RobustnessConfig:
 
 
 def run(config: RobustnessConfig) -> Robustness:
-    env, on_time = build.env_for(config.env, config.policy), DeploymentConfig()
+    env = build.env_for(config.env, config.policy)
+    on_time = DeploymentConfig()
     require(isinstance(env, SO101Config), "Only the so101 envs can be disturbed. For others, try flowrl.eval's deploy.")
     assert isinstance(env, SO101Config)
     trials = {kind: ({name: config.ranges[name] for name in names}, on_time) for kind, names in _KINDS.items()}
@@ -59,7 +60,8 @@ def run(config: RobustnessConfig) -> Robustness:
     if config.baseline is not None:
         policies = {"before": replace(config.policy, path=config.baseline, revision=None)} | policies
 
-    env_seeds, report = seeds.TEST[config.eval.first_seed :][: config.episodes], Robustness({})
+    env_seeds = seeds.TEST[config.eval.first_seed :][: config.episodes]
+    report = Robustness({})
     folder = fresh_folder(config.dir, "outputs", "robustness")
     for name, policy in policies.items():
         stock = None
@@ -76,7 +78,7 @@ def run(config: RobustnessConfig) -> Robustness:
             print(f"{name}, {kind}: {rate(outcomes)}", flush=True)
             write_atomically(folder / "robustness.json", report.as_dict())
     report.plot(folder / "robustness.png")
-    print(f"The figures and their plot: {folder}")
+    print(f"The results and their plot: {folder}")
     return report
 
 

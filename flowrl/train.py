@@ -18,7 +18,7 @@ def train(config: TrainingConfig) -> Summary | None:
     except api.Interrupted:
         return None
     if os.environ.get("RANK", "0") == "0":
-        print(f"{summary}\nTo check these figures with stock lerobot:\n{summary.lerobot_command}")
+        print(f"{summary}\nTo check these results with stock lerobot:\n{summary.lerobot_command}")
     return summary
 
 

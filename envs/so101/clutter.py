@@ -31,10 +31,13 @@ def scatter(
     low, high = np.array(workspace)
     area = np.minimum(_AREA[0], low - _MARGIN), np.maximum(_AREA[1], high + _MARGIN)
     for name, turn in zip(names, rng.permutation(len(names)), strict=True):
-        body, geom, place = model.body(name), model.geom(name), rng.uniform(*area)
+        body = model.body(name)
+        geom = model.geom(name)
+        place = rng.uniform(*area)
         while ((low < place) & (place < high)).all():
             place = rng.uniform(*area)
         geom.size = rng.uniform(*_HALF_SIZES, 3)
         height = geom.size[1 if geom.type[0] == mujoco.mjtGeom.mjGEOM_CYLINDER else 2]
-        body.pos, body.quat = (*place, height), yaw_quat(rng.uniform(0, np.pi))
+        body.pos = (*place, height)
+        body.quat = yaw_quat(rng.uniform(0, np.pi))
         geom.rgba = (*rng.uniform(0, 1, 3), turn < shown)

@@ -14,8 +14,10 @@ from flowrl.envs.so101.units import JOINTS
 
 SURFACES = ("cloth", "backdrop")
 PHOTO_SIDE = 512
-_TABLE_HALF, _MIDDLE = 0.5, np.array([0.2, 0.0])
-_WALL_BEHIND, _WALL_HALF = 0.45, (0.8, 0.45)  # from the workspace; its width and height
+_TABLE_HALF = 0.5
+_MIDDLE = np.array([0.2, 0.0])
+_WALL_BEHIND = 0.45  # from the workspace
+_WALL_HALF = (0.8, 0.45)  # its width and height
 SERVO_SHADE = 0.3  # the printed parts are brighter
 _PAST_THE_REST = np.radians(6)  # real arms rest a little beyond the maker's joint ranges
 
@@ -74,7 +76,8 @@ def adapt_arm(spec: mujoco.MjSpec, desk: Desk) -> None:
         if geom.name != "table" and max(geom.rgba[:3]) > SERVO_SHADE:
             geom.rgba = (*desk.arm_color, 1)  # type: ignore[misc]
     for name, angle, offset in zip(JOINTS, desk.first_pose or (), desk.joint_offsets, strict=False):
-        joint, rest = spec.joint(name), np.radians(angle + offset)
+        joint = spec.joint(name)
+        rest = np.radians(angle + offset)
         joint.range = min(joint.range[0], rest - _PAST_THE_REST), max(joint.range[1], rest + _PAST_THE_REST)
 
 
@@ -109,7 +112,8 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "
             material = add_picture(spec, name, np.asarray(read_photo(photo).resize((PHOTO_SIDE,) * 2))) if photo else ""
             spec.worldbody.add_geom(name=name, material=material, **plane, **poses[name])
     if desk.shadows:
-        spec.visual.quality.shadowsize, spec.light("lamp").castshadow = 512, True
+        spec.visual.quality.shadowsize = 512
+        spec.light("lamp").castshadow = True
         spec.light("lamp").pos = (0.35, -0.15, 0.5)
 
 

@@ -35,7 +35,8 @@ HOLD_STEPS = 8
 MAX_IMAGE_SIDE = 4096
 HOME = np.array([0.0, -0.55, 0.35, 1.45, 0.0, 0.3])
 START_JITTER = 0.08  # rad, on every joint
-_WRIST, _WRIST_STEP = JOINTS.index("wrist_flex"), np.radians(1)
+_WRIST = JOINTS.index("wrist_flex")
+_WRIST_STEP = np.radians(1)
 _CLEARING_TRIES = 60
 
 Observation = dict[str, Any]
@@ -51,7 +52,7 @@ class SO101Env(gymnasium.Env):
         units: ``degrees``, ``range`` or ``radians``; see `JointUnits`.
         camera_poses: Fields of `CameraPose` by camera, such as ``{"front": {"position": [0.5, 0.1, 0.3]}}``.
         randomize: Fields of `Randomization`.
-        meshes: Path of the maker's MJCF file, to draw the arm with its meshes.
+        meshes: Path of the maker's MJCF file, to render the arm with its meshes.
         instruction: Replaces the task's own. ``{object}`` and ``{color}`` in it stand for the object to move.
         render_size: Height of the picture that `render` returns.
         desk: Fields of `Desk`.
@@ -86,17 +87,20 @@ class SO101Env(gymnasium.Env):
             raise ValueError(f"cameras must be some of {list(poses)}, not {list(cameras)}. camera_poses adds others.")
         self.render_mode = render_mode
         self._task = _resolve(task)
-        self._instruction, self._wording = instruction, self._task.instruction
+        self._instruction = instruction
+        self._wording = self._task.instruction
         self._max_episode_steps = self._task.steps
         self.render_on_step = True
-        """Clear this to make `step` repeat the last images, and call `observe` when the policy looks."""
+        """Clear this to make `step` repeat the last images, and call `observe` when the policy is queried."""
         self.render_on_reset = True
-        """The same for `reset`, in episodes that nobody looks at."""
+        """The same for `reset`, in episodes whose images are not needed."""
         self._pixels: dict[str, np.ndarray] = {}
-        self._cameras, self._render_size = tuple(cameras), render_size
+        self._cameras = tuple(cameras)
+        self._render_size = render_size
         self._renderer: Renderer | None = None
 
-        self._desk, spread = Desk(**desk or {}), Randomization(**randomize or {})
+        self._desk = Desk(**desk or {})
+        spread = Randomization(**randomize or {})
         self.replays = replays
         fixed = [name for name in cameras if poses[name].mount == "table"]
         if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
@@ -135,7 +139,8 @@ class SO101Env(gymnasium.Env):
         self._held_for = 0
         # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
-        self._controls, self._angles = self.data.ctrl, self.data.qpos[: len(JOINTS)]
+        self._controls = self.data.ctrl
+        self._angles = self.data.qpos[: len(JOINTS)]
         first, last = int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC)
         self._instabilities = self.data.warning.number[first : last + 1]
         owners = self.model.body_rootid[self.model.geom_bodyid]
@@ -156,7 +161,8 @@ class SO101Env(gymnasium.Env):
         # A generator of its own, so that a seed gives the same start with and without randomisation.
         self._randomizer.apply(self.data, self.np_random.spawn(1)[0])
         mujoco.mj_resetData(self.model, self.data)
-        self._servos, scales = self._randomizer.servos, self._randomizer.scales
+        self._servos = self._randomizer.servos
+        scales = self._randomizer.scales
         self._angles[:] = self._draw_first_pose()
         self.extents = self._nominal_extents | {
             name: Extent(self._nominal_extents[name].low * scale, self._nominal_extents[name].high * scale)
@@ -174,7 +180,8 @@ class SO101Env(gymnasium.Env):
         return self._observation(self.render_on_reset), {"is_success": False}
 
     def _draw_first_pose(self) -> np.ndarray:
-        desk, jitter = self._desk, self.np_random.uniform(-1, 1, len(JOINTS))
+        desk = self._desk
+        jitter = self.np_random.uniform(-1, 1, len(JOINTS))
         if desk.first_pose is None:
             return HOME + START_JITTER * jitter
         angles = np.radians(desk.first_pose + desk.first_pose_spread * jitter) + self._servos.offsets
@@ -224,14 +231,16 @@ class SO101Env(gymnasium.Env):
 
     def put(self, name: str, place: Sequence[float] | np.ndarray, yaw: float = 0.0) -> None:
         """Stand an object on the table, with its middle over the (x, y) of `place`."""
-        extent, turn = self.extents[name], np.array(scene.yaw_quat(yaw))
+        extent = self.extents[name]
+        turn = np.array(scene.yaw_quat(yaw))
         offset = np.empty(3)
         mujoco.mju_rotVecQuat(offset, extent.middle, turn)
         self.set_pose(name, np.append(np.asarray(place) - offset[:2], -extent.low[2]), turn)
 
     def set_pose(self, name: str, position: np.ndarray, quat: np.ndarray) -> None:
         if (mocap := self.model.body(name).mocapid[0]) >= 0:
-            self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = position, quat
+            self.data.mocap_pos[mocap] = position
+            self.data.mocap_quat[mocap] = quat
         else:
             self.data.joint(name).qpos = [*position, *quat]
 
@@ -296,7 +305,8 @@ class SO101Env(gymnasium.Env):
 
     def pads_touching(self, name: str | None = None) -> int:
         """How many of the two jaws touch this object, or the one to move."""
-        geoms, pairs = self._geoms[name or self.target], self.data.contact.geom.tolist()
+        geoms = self._geoms[name or self.target]
+        pairs = self.data.contact.geom.tolist()
         return len(self._pads & {geom for pair in pairs if not geoms.isdisjoint(pair) for geom in pair})
 
     def _joints(self) -> np.ndarray:

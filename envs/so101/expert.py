@@ -13,10 +13,15 @@ if TYPE_CHECKING:
     from flowrl.envs.so101.env import SO101Env
 
 OPEN, CLOSED = 0.55, 0.0  # rad
-GRASP_HEIGHT, HOVER_HEIGHT, CARRY_HEIGHT, DROP_HEIGHT = 0.014, 0.055, 0.09, 0.045
+GRASP_HEIGHT = 0.014
+HOVER_HEIGHT = 0.055
+CARRY_HEIGHT = 0.09
+DROP_HEIGHT = 0.045
 # Like a person, the expert comes in roughly and corrects on the way down. A policy cloned from it has to look.
 APPROACH_SPREAD = 0.008
-_RADIANS_PER_METRE, _PAD_HALF, _PUSH_JAW = 14, 0.0065, 0.35
+_RADIANS_PER_METRE = 14
+_PAD_HALF = 0.0065
+_PUSH_JAW = 0.35
 _LOWEST_GRASP = 0.0105  # the fingertips then just clear the table
 
 
@@ -30,7 +35,9 @@ class Waypoint:
 
 def pick(env: "SO101Env", name: str, carry: float, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
     """Grasp an object from above, across its own x axis, and lift it to the height `carry`."""
-    middle, half, axes = env.middle(name), env.extents[name].half, env.data.body(name).xmat
+    middle = env.middle(name)
+    half = env.extents[name].half
+    axes = env.data.body(name).xmat
     yaw = float(np.arctan2(axes[3], axes[0]))
     yaw -= np.pi * round(yaw / np.pi)
     wider, taller = np.maximum(half[[0, 2]] - CUBE_HALF, 0)
@@ -69,8 +76,10 @@ def place(
 
 def push(env: "SO101Env", name: str, goal: np.ndarray, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
     """Come down behind the object, and push it in a straight line with the two jaws side by side."""
-    start, end = env.middle(name)[:2], goal[:2] + rng.normal(0, aim_error, 2)
-    ahead, half = (end - start) / np.linalg.norm(end - start), env.extents[name].half
+    start = env.middle(name)[:2]
+    end = goal[:2] + rng.normal(0, aim_error, 2)
+    ahead = (end - start) / np.linalg.norm(end - start)
+    half = env.extents[name].half
     yaw = float(np.arctan(-ahead[0] / (ahead[1] or 1e-9)))
     contact = -ahead * (half[:2].max() + _PAD_HALF) + rng.normal(0, aim_error, 2) / 2
     behind = start + contact - 0.02 * ahead
@@ -102,7 +111,8 @@ def trajectory(env: "SO101Env", waypoints: list[Waypoint]) -> np.ndarray:
     """Joint targets in radians, one row per step, from the arm's present pose through the waypoints."""
     scratch = mujoco.MjData(env.model)
     scratch.qpos[:] = env.data.qpos
-    start, legs = env.data.ctrl.copy(), []
+    start = env.data.ctrl.copy()
+    legs = []
     for waypoint in waypoints:
         end = np.append(solve_pose(env.model, scratch, waypoint.position, yaw_matrix(waypoint.yaw)), waypoint.jaw)
         phase = np.arange(1, waypoint.steps + 1)[:, None] / waypoint.steps

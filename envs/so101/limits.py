@@ -24,7 +24,8 @@ class Watchdog:
     """Measures the arm after each step, and holds it to the `limits`."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, limits: Limits) -> None:
-        self._data, self._limits = data, limits
+        self._data = data
+        self._limits = limits
         self._velocities = data.qvel[ARM]
         self._table = model.geom("table").id
         self._of_the_arm = (model.body_rootid[model.geom_bodyid] == model.body("base").id).tolist()

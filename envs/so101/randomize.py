@@ -1,4 +1,4 @@
-"""Per-episode variation of the scene's look, the physics and the servos."""
+"""Per-episode variation of the scene's appearance, the physics and the servos."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
@@ -12,7 +12,8 @@ from flowrl.envs.so101.desk import SURFACES, Desk, add_picture
 from flowrl.envs.so101.servos import Servos
 from flowrl.envs.so101.units import JOINTS
 
-_PATTERNS, _PATTERN_SIDE = 32, 128
+_PATTERNS = 32
+_PATTERN_SIDE = 128
 _LIMITS = {"camera_position": 0.2, "wrist_camera_position": 0.05, "camera_angle": 45, "camera_fovy": 30}
 _LIMITS |= {"textures": 1, "distractors": 32, "joint_offsets": 45, "joint_noise": 45, "delay": 30}
 
@@ -40,10 +41,13 @@ class Randomization:
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
-            value, limit, is_count = getattr(self, name), _LIMITS.get(name), name in ("distractors", "delay")
+            value = getattr(self, name)
+            limit = _LIMITS.get(name)
+            is_count = name in ("distractors", "delay")
             fits = 0 <= value < 1 if limit is None else 0 <= value <= limit
             if not fits or (is_count and value % 1):
-                kind, most = "a whole number" if is_count else "a value", "less than 1" if limit is None else limit
+                kind = "a whole number" if is_count else "a value"
+                most = "less than 1" if limit is None else limit
                 raise ValueError(f"randomize.{name}={value} is impossible. Choose {kind} from 0 to {most}.")
 
 
@@ -60,7 +64,8 @@ def _pattern(rng: np.random.Generator) -> np.ndarray:
     grid = rng.uniform(0, 1, 2 ** rng.integers(1, 7, 2))
     resampling = Image.Resampling.NEAREST if rng.uniform() < 0.3 else Image.Resampling.BICUBIC
     mix = np.asarray(Image.fromarray(grid.astype(np.float32)).resize((_PATTERN_SIDE,) * 2, resampling))[..., None]
-    light, dark = rng.uniform(0.7, 1, 3), rng.uniform(0.3, 0.9) * rng.uniform(0.7, 1, 3)
+    light = rng.uniform(0.7, 1, 3)
+    dark = rng.uniform(0.3, 0.9) * rng.uniform(0.7, 1, 3)
     return (255 * (dark + (light - dark) * mix).clip(0, 1)).astype(np.uint8)
 
 
@@ -84,7 +89,9 @@ class Randomizer:
         desk: Desk | None = None,
         cameras: Sequence[str] = ("front", "wrist"),
     ) -> None:
-        self._model, self._spread, self._desk = model, spread, desk or Desk()
+        self._model = model
+        self._spread = spread
+        self._desk = desk or Desk()
         self._cameras = cameras
         self.dressed = False
         self._nominal = {name: getattr(model, name).copy() for name in self._FIELDS}
@@ -92,11 +99,13 @@ class Randomizer:
         self._tints: dict[str, tuple[np.ndarray, float]] = {}
 
     def apply(self, data: mujoco.MjData, rng: np.random.Generator) -> None:
-        """Draw new values. This overwrites `data`, so reset it afterwards."""
-        model, spread = self._model, self._spread
+        """Sample new values. This overwrites `data`, so reset it afterwards."""
+        model = self._model
+        spread = self._spread
         desk = self._desk
         self.servos = Servos(np.radians(desk.joint_offsets), desk.delay, backlash=np.radians(desk.backlash))
-        self.scales, self.dressed = {}, False
+        self.scales = {}
+        self.dressed = False
         if not any(astuple(spread)):
             return
         for name, values in self._nominal.items():
@@ -115,7 +124,8 @@ class Randomizer:
         return (image.astype(np.float32) @ matrix + shift).clip(0, 255).astype(np.uint8)
 
     def _vary_materials(self, rng: np.random.Generator) -> None:
-        model, spread = self._model, self._spread
+        model = self._model
+        spread = self._spread
         model.light_diffuse *= 1 + spread.lighting * rng.uniform(-1, 1)
         model.light_dir[:, :2] += spread.lighting * rng.uniform(-1, 1, 2)
         # Parts of one colour keep one colour.
@@ -124,7 +134,8 @@ class Randomizer:
         # A contact takes the larger friction of its two geoms, so all of them have to change.
         model.geom_friction[:, 0] *= 1 + spread.friction * rng.uniform(-1, 1)
         for body in self._loose:
-            factor, parts = 1 + spread.mass * rng.uniform(-1, 1), model.body_rootid == body
+            factor = 1 + spread.mass * rng.uniform(-1, 1)
+            parts = model.body_rootid == body
             model.body_mass[parts] *= factor
             model.body_inertia[parts] *= factor
 
@@ -139,8 +150,10 @@ class Randomizer:
     def _dress(self, rng: np.random.Generator) -> None:
         for name in SURFACES:
             if rng.uniform() < self._spread.textures:
-                surface, shade = self._model.geom(name), rng.uniform(0.4, 1) * rng.uniform(0.6, 1, 3)
-                surface.matid, surface.rgba = self._model.material(f"pattern_{rng.integers(_PATTERNS)}").id, (*shade, 1)
+                surface = self._model.geom(name)
+                shade = rng.uniform(0.4, 1) * rng.uniform(0.6, 1, 3)
+                surface.matid = self._model.material(f"pattern_{rng.integers(_PATTERNS)}").id
+                surface.rgba = (*shade, 1)
                 self.dressed |= name == "cloth"
 
     def _distract(self, rng: np.random.Generator) -> None:
@@ -159,7 +172,8 @@ class Randomizer:
         """A mesh, or an object of several bodies, keeps its size."""
         model = self._model
         for body in self._loose if self._spread.object_size else ():
-            scale, geoms = 1 + self._spread.object_size * rng.uniform(-1, 1), model.geom_bodyid == body
+            scale = 1 + self._spread.object_size * rng.uniform(-1, 1)
+            geoms = model.geom_bodyid == body
             if (model.body_rootid == body).sum() == 1 and (model.geom_type[geoms] != mujoco.mjtGeom.mjGEOM_MESH).all():
                 for values in (model.geom_size, model.geom_pos, model.geom_aabb, model.geom_rbound):
                     values[geoms] *= scale
@@ -167,7 +181,9 @@ class Randomizer:
                 self.scales[model.body(body).name] = scale
 
     def _vary_servos(self, rng: np.random.Generator) -> None:
-        model, spread, servos = self._model, self._spread, self.servos
+        model = self._model
+        spread = self._spread
+        servos = self.servos
         stiffness, damping = 1 + spread.servo_gains * rng.uniform(-1, 1, (2, len(JOINTS)))
         model.actuator_gainprm[:, 0] *= stiffness
         model.actuator_biasprm[:, 1] *= stiffness
@@ -175,4 +191,5 @@ class Randomizer:
         model.dof_damping[: len(JOINTS)] *= damping
         servos.offsets += np.radians(spread.joint_offsets) * rng.uniform(-1, 1, len(JOINTS))
         servos.delay += int(rng.uniform(0, spread.delay + 1))
-        servos.noise, servos.rng = np.radians(spread.joint_noise), rng
+        servos.noise = np.radians(spread.joint_noise)
+        servos.rng = rng

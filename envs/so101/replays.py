@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 Place = tuple[float, float, float]  # x, y and yaw
 _NEAREST = 8  # recordings, of which the expert follows one
 _METRES_PER_RADIAN = 0.05  # when places are compared
-_STILL, _STILL_WINDOW = np.radians(0.25), 7  # a step's travel under which the arm pauses, averaged over so many steps
-_SETTLED_SHARE, _DWELL = 0.75, 6  # a shift is complete after this share of the way, and stays for so many steps
+_STILL = np.radians(0.25)  # a step's travel under which the arm pauses
+_STILL_WINDOW = 7  # steps, over which that is averaged
+_SETTLED_SHARE = 0.75  # of the way, after which a shift is complete
+_DWELL = 6  # steps, for which it stays
 _DETOUR = np.radians([4, 4, 4, 5, 6])  # the std by which the expert strays between two key steps
 
 
@@ -82,14 +84,16 @@ def retarget(
     scratch = mujoco.MjData(env.model)
 
     # Each knot is a step, and how far the joints are shifted there.
-    knots = [(0, env.data.ctrl[ARM] - recorded[moving[0], ARM])]
+    knots: list[tuple[float, np.ndarray]] = [(0, env.data.ctrl[ARM] - recorded[moving[0], ARM])]
     for key in replay.key_steps:
-        (*was, old_yaw), (*now, new_yaw) = replay.places[key.beside], places[key.beside]
+        *was, old_yaw = replay.places[key.beside]
+        *now, new_yaw = places[key.beside]
         point, axes = gripper_pose(env.model, scratch, recorded[key.step])
         turn = yaw_matrix(new_yaw - old_yaw if key.turns else _bearing(now) - _bearing(was))
         aim = np.append(now + rng.normal(0, aim_error, 2), 0)
         shift = solve_pose(env.model, scratch, aim + turn @ (point - (*was, 0)), turn @ axes) - recorded[key.step, ARM]
-        left, arrival = knots[-1][0], max(int(np.searchsorted(moving, key.step)), knots[-1][0] + 1)
+        left = knots[-1][0]
+        arrival = max(int(np.searchsorted(moving, key.step)), knots[-1][0] + 1)
         settled = left + _SETTLED_SHARE * (arrival - left)
         halfway = (knots[-1][1] + shift) / 2 + rng.normal(0, _DETOUR)
         knots += [((left + settled) / 2, halfway), (settled, shift), (arrival + _DWELL, shift)]

@@ -22,7 +22,9 @@ def arm_spec() -> mujoco.MjSpec:
 def add_cube(spec: mujoco.MjSpec, color: str) -> None:
     body = spec.worldbody.add_body(name=f"{color}_cube", pos=(0.2, 0, CUBE_HALF))
     joint = body.add_freejoint(name=f"{color}_cube")
-    joint.damping, joint.frictionloss, joint.armature = np.zeros_like(joint.damping), 0, 0
+    joint.damping = np.zeros_like(joint.damping)
+    joint.frictionloss = 0
+    joint.armature = 0
     body.add_geom(name=f"{color}_cube", size=(CUBE_HALF,) * 3, rgba=COLORS[color], mass=0.015)
 
 
@@ -56,12 +58,13 @@ def add_open_box(body: Any, size: Sequence[float], rgba: Sequence[float], mass: 
 
 
 def use_maker_meshes(spec: mujoco.MjSpec, path: str | Path) -> None:
-    """Draw the arm with the meshes of the maker's MJCF file. The boxes stay, unseen, so the physics is the same."""
+    """Render the arm with the meshes of the maker's MJCF file. The boxes stay, unseen, so the physics is the same."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise ValueError(f"meshes={path} is not a file. Point it at so101_new_calib.xml, with its assets/ beside it.")
     maker = mujoco.MjSpec.from_file(str(path))
-    links, maker_links = spec.bodies[1:], maker.bodies[1:]
+    links = spec.bodies[1:]
+    maker_links = maker.bodies[1:]
     if len(maker_links) != len(links) or not np.allclose(
         [link.pos for link in links], [link.pos for link in maker_links], atol=1e-3
     ):

@@ -18,10 +18,10 @@ class Task(Protocol):
         """Each is a named child of the world: loose, with a free joint of its name, or a mocap body."""
 
     def place_objects(self, env: "SO101Env") -> None:
-        """Draw a start from ``env.np_random``, and ``env.put`` each object there."""
+        """Sample an initial state from ``env.np_random``, and ``env.put`` each object there."""
 
     def choose(self, env: "SO101Env") -> tuple[str, str]:
-        """Draw this episode's object to move, and its instruction."""
+        """Sample this episode's object to move, and its instruction."""
 
     def color_of(self, name: str) -> str: ...
 

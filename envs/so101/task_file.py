@@ -114,7 +114,7 @@ class Thing(_Part):
 
 
 class Condition(_Part):
-    """All that it names has to hold for `object`. Of several objects, each episode draws one."""
+    """All that it names has to hold for `object`. Of several objects, each episode samples one."""
 
     object: Texts
     lifted: Length | None = None  # between the table and its underside
@@ -158,7 +158,7 @@ class Functions(_Part):
 
 
 class TaskFile(_Part):
-    instruction: Texts = []  # each episode draws one; {object} and {color} stand for the object to move
+    instruction: Texts = []  # each episode samples one; {object} and {color} stand for the object to move
     steps: Annotated[int, Field(ge=1, le=100_000)] = 176  # the time limit, at 30 a second
     objects: Annotated[dict[str, Thing], Field(min_length=1, max_length=32)]
     apart: Apart = Apart()

@@ -26,8 +26,10 @@ _RESTING = 0.004  # between an object's underside and what it is on
 class FileTask:
     def __init__(self, file: str | Path | TaskFile) -> None:
         self._file = file if isinstance(file, TaskFile) else read_task(file)
-        self._things, self._goal = self._file.objects, self._file.goal
-        self.instruction, self.steps = self._file.instruction[0], self._file.steps
+        self._things = self._file.objects
+        self._goal = self._file.goal
+        self.instruction = self._file.instruction[0]
+        self.steps = self._file.steps
         self._loose = [name for name, thing in self._things.items() if not thing.fixed]
         self._starts = {name: thing.start for name, thing in self._things.items() if thing.start}
         self._open_boxes = {name for name, thing in self._things.items() if thing.is_open_box}
@@ -42,7 +44,8 @@ class FileTask:
             pkgutil.resolve_name(self._file.python.add_objects)(spec)
 
     def place_objects(self, env: "SO101Env") -> None:
-        rng, places = env.np_random, dict[str, np.ndarray]()
+        rng = env.np_random
+        places = dict[str, np.ndarray]()
         for names in (self._loose, [name for name in self._things if name not in self._loose]):
             places = self._draw_places(env, names, places)
             for name in names:
@@ -56,11 +59,12 @@ class FileTask:
             if all(self._clear(env, places, *pair) for pair in itertools.combinations(places, 2)):
                 return places
         raise FlowRLError(
-            f"The task's objects overlap in {_TRIES} draws. Widen their `start` ranges, or lower `apart`."
+            f"The task's objects overlap in {_TRIES} samples. Widen their `start` ranges, or lower `apart`."
         )
 
     def _clear(self, env: "SO101Env", places: dict[str, np.ndarray], one: str, other: str) -> bool:
-        gap, apart = np.abs(places[one] - places[other]), self._file.apart
+        gap = np.abs(places[one] - places[other])
+        apart = self._file.apart
         reach = sum(env.extents[name].half[:2].max() for name in (one, other))
         if one in self._loose and other in self._loose:
             return bool(
@@ -132,7 +136,8 @@ def _holds(env: "SO101Env", name: str, condition: Condition, in_open_box: bool) 
     if condition.lifted and underside < condition.lifted:
         return False
     if place := condition.place:
-        offset, half = middle - env.middle(place), env.extents[place].half
+        offset = middle - env.middle(place)
+        half = env.extents[place].half
         distance = math.hypot(*offset[:2])
         if not condition.near and distance > math.hypot(*half[:2]):  # as in most steps, which this makes cheaper
             return False

@@ -25,8 +25,11 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
     body = spec.worldbody.add_body(name=name, pos=rest, mocap=thing.fixed)
     if not thing.fixed:
         joint = body.add_freejoint(name=name)
-        joint.damping, joint.frictionloss, joint.armature = np.zeros_like(joint.damping), 0, 0
-    half, kinds = np.divide(thing.size, 2), mujoco.mjtGeom
+        joint.damping = np.zeros_like(joint.damping)
+        joint.frictionloss = 0
+        joint.armature = 0
+    half = np.divide(thing.size, 2)
+    kinds = mujoco.mjtGeom
     turn = _ON_ITS_SIDE if thing.lying else (1, 0, 0, 0)
     common = {"name": name, "rgba": thing.rgba, "mass": thing.mass, "quat": turn}
     if thing.shape == "box":
@@ -74,7 +77,8 @@ class Extent:
 
 def measure(model: mujoco.MjModel, name: str) -> Extent:
     """Only what can be touched counts, unless nothing can."""
-    data, body = mujoco.MjData(model), model.body(name).id
+    data = mujoco.MjData(model)
+    body = model.body(name).id
     mujoco.mj_kinematics(model, data)
     own = model.body_rootid[model.geom_bodyid] == body
     solid = own & (model.geom_contype | model.geom_conaffinity).astype(bool)

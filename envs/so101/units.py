@@ -17,13 +17,16 @@ class JointUnits:
         if name not in UNITS:
             raise ValueError(f"Unknown joint units {name!r}. Set units to one of: {', '.join(UNITS)}.")
         low, high = limits.T
-        self._scale, self._zero = np.ones(len(JOINTS)), np.zeros(len(JOINTS))
+        self._scale = np.ones(len(JOINTS))
+        self._zero = np.zeros(len(JOINTS))
         if name == "degrees":
             self._scale[:] = 180 / np.pi
         elif name == "range":
-            self._scale, self._zero = 200 / (high - low), (high + low) / 2
+            self._scale = 200 / (high - low)
+            self._zero = (high + low) / 2
         if name != "radians":
-            self._scale[-1], self._zero[-1] = 100 / (high[-1] - low[-1]), low[-1]
+            self._scale[-1] = 100 / (high[-1] - low[-1])
+            self._zero[-1] = low[-1]
 
     def from_radians(self, angles: np.ndarray) -> np.ndarray:
         return ((angles - self._zero) * self._scale).astype(np.float32)

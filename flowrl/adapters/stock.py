@@ -85,7 +85,8 @@ class StockPolicy:
     def _as_lerobot_eval_computes(self) -> Iterator[None]:
         """It lets a GPU's products drop to TF32, and follows the checkpoint's `use_amp`."""
         products = torch.backends.cuda.matmul
-        before, products.allow_tf32 = products.allow_tf32, True
+        before = products.allow_tf32
+        products.allow_tf32 = True
         try:
             with torch.autocast(self._device.type) if self.policy.config.use_amp else contextlib.nullcontext():
                 yield

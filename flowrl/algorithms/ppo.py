@@ -74,7 +74,8 @@ class CriticEstimator:
         def advantages(lam: float) -> np.ndarray:
             return np.concatenate([gae(r, v, config.gamma, lam) for r, v in by_episode])
 
-        estimates, returns = advantages(config.gae_lambda), advantages(1.0) + values
+        estimates = advantages(config.gae_lambda)
+        returns = advantages(1.0) + values
         warming_up = self._fits < config.critic_warmup
         # An untrained critic is nothing to bootstrap from.
         loss = self._fit(inputs, torch.from_numpy(returns if warming_up else estimates + values).float(), rng)

@@ -63,7 +63,8 @@ class Mark:
     """A moment in the device's own time. Making one does not make the host wait for the GPU."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._time = device, time.perf_counter()
+        self._device = device
+        self._time = time.perf_counter()
         self._event = _cuda_event(device) if device.type == "cuda" else None
 
     def seconds_since(self) -> float:

@@ -12,7 +12,7 @@ NO_SUCCESS_REMEDY = (
 
 
 class FlowRLError(Exception):
-    """Something the user can mend. The message names the cause and the remedy."""
+    """Something the user can fix. The message names the cause and the remedy."""
 
 
 def require(condition: object, message: str) -> None:

@@ -12,7 +12,8 @@ GB = 1e9
 def keep_freed_memory() -> None:
     """Stop glibc from handing each freed activation back to the kernel, only to fault it in again a moment later."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         mallopt(trim_threshold, -1)  # never
         mallopt(mmap_threshold, 32 << 20)
 

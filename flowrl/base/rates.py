@@ -39,7 +39,7 @@ class Change(Result):
         return self.gained < self.lost and self.p_value < level
 
     def __str__(self) -> str:
-        return f"{self.gained} starts gained and {self.lost} lost, p = {self.p_value:.2g}"
+        return f"{self.gained} episodes gained and {self.lost} lost, p = {self.p_value:.2g}"
 
 
 def wilson(successes: int, episodes: int) -> tuple[float, float]:
@@ -49,13 +49,15 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
 
 
 def rate(outcomes: ArrayLike) -> Rate:
-    successes, episodes = int(np.count_nonzero(outcomes)), int(np.size(outcomes))
+    successes = int(np.count_nonzero(outcomes))
+    episodes = int(np.size(outcomes))
     return Rate(successes, episodes, list(wilson(successes, episodes)))
 
 
 def paired_test(policy: ArrayLike, baseline: ArrayLike) -> Change:
     """McNemar's exact test, on outcomes from the same starts."""
-    gained, lost = int(np.greater(policy, baseline).sum()), int(np.less(policy, baseline).sum())
+    gained = int(np.greater(policy, baseline).sum())
+    lost = int(np.less(policy, baseline).sum())
     return Change(gained, lost, float(binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0)
 
 

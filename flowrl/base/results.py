@@ -7,7 +7,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Result:
     def as_dict(self) -> dict[str, Any]:
-        """For JSON, without the figures that were not measured."""
+        """For JSON, without the results that were not measured."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def __getitem__(self, name: str) -> Any:

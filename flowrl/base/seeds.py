@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TEST = range(0, 1_000_000)  # reported figures; `lerobot-eval` counts from 1000
+TEST = range(0, 1_000_000)  # reported results; `lerobot-eval` counts from 1000
 VALIDATION = range(1_000_000, 2_000_000)  # the held-out curve, picking best/, and calibration
 DEMONSTRATION = range(2_000_000, 10_000_000)
 TRAINING = range(10_000_000, 2**31)

@@ -98,7 +98,8 @@ class Checkpoint:
                 (folder / BACKBONE).mkdir(exist_ok=True)
                 for name, content in self.backbone_files.items():
                     (folder / BACKBONE / name).write_bytes(content)
-                config.vlm_model_name, config.load_vlm_weights = str((home or folder.resolve()) / BACKBONE), False
+                config.vlm_model_name = str((home or folder.resolve()) / BACKBONE)
+                config.load_vlm_weights = False
             config.save_pretrained(folder)
             weights = {**self.stored, **trained}
             tied = _tied_names(self.policy)

@@ -113,14 +113,17 @@ def _entries(source: Path, with_others: bool) -> dict[str, _Entry]:
 
 def _compare(first: _Entry, second: _Entry, with_rows: bool) -> Change:
     rows = min(first.shape[0], second.shape[0]) if first.shape else 1
-    total, at = Change(), 0
+    total = Change()
+    at = 0
     for a, b in zip(first.blocks(rows), second.blocks(rows), strict=True):
-        wide_a, wide_b = a.double(), b.double()
+        wide_a = a.double()
+        wide_b = b.double()
         unequal = (a != b if a.dtype == b.dtype else wide_a != wide_b) & ~(wide_a.isnan() & wide_b.isnan())
         block = Change(a.numel(), int(unequal.sum()), squared_size=wide_a.nan_to_num(0, 0, 0).square().sum().item())
         if block.changed:
             gap = (wide_a - wide_b)[unequal].abs().nan_to_num(math.inf, math.inf)
-            block.squared_change, block.largest = gap.square().sum().item(), gap.max().item()
+            block.squared_change = gap.square().sum().item()
+            block.largest = gap.max().item()
             if with_rows:
                 total.rows += (at + unequal.any(1).nonzero().flatten()).tolist()
         total.add(block)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from flowrl.base.errors import require, require_package
 from flowrl.checkpoints.tensors import StoredTensors, write_tensors
 
-FORMAT_KEY, FORMAT_VERSION = "flowrl_nf4", "1"
+FORMAT_KEY = "flowrl_nf4"
+FORMAT_VERSION = "1"
 _STATE = ".quant_state.bitsandbytes__nf4"
 _PARTS = (".absmax", ".quant_map", ".nested_absmax", ".nested_quant_map", _STATE)  # beside each packed weight
 _BLOCK = 64  # weights that share a scale
@@ -47,7 +48,8 @@ def save(model: nn.Module, folder: Path) -> None:
 
 def install(model: nn.Module, stored: StoredTensors, device: torch.device) -> None:
     """Fill a model on the meta device."""
-    bnb, packed = _bitsandbytes(), packed_weights(stored)
+    bnb = _bitsandbytes()
+    packed = packed_weights(stored)
     wanted = tensors(model)
     odd = wanted.keys() ^ (stored.keys() - helper_keys(stored))
     require(not odd, f"{stored.source} does not fit its config.json: see {sorted(odd)[:3]}. Export it again.")
@@ -58,8 +60,10 @@ def install(model: nn.Module, stored: StoredTensors, device: torch.device) -> No
             shape = value.quant_state.shape
             _replace(model, path, value)
         else:
-            owner, value = model.get_submodule(path), stored[name].to(device)
-            shape, trainable = value.shape, isinstance(getattr(owner, attribute), nn.Parameter)
+            owner = model.get_submodule(path)
+            value = stored[name].to(device)
+            shape = value.shape
+            trainable = isinstance(getattr(owner, attribute), nn.Parameter)
             setattr(owner, attribute, nn.Parameter(value, requires_grad=False) if trainable else value)
         require(shape == like.shape, f"{name} in {stored.source} does not fit its config.json. Export it again.")
 
@@ -89,7 +93,9 @@ def _quant_state(stored: StoredTensors, name: str) -> dict[str, Tensor]:
 def _replace(model: nn.Module, name: str, weight: Any) -> None:
     old: Any = model.get_submodule(name)
     new = _bitsandbytes().nn.Linear4bit(old.in_features, old.out_features, False, quant_type="nf4", device="meta")
-    new.weight, new.bias, new.quant_state = weight, old.bias, weight.quant_state
+    new.weight = weight
+    new.bias = old.bias
+    new.quant_state = weight.quant_state
     new.support_avx512bf16_for_cpu = False  # on such a CPU, the first forward pass would repack the weights
     model.set_submodule(name, new)
 

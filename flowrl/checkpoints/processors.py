@@ -30,7 +30,8 @@ def take_embedded_stats(weights: dict[str, Tensor], config: Any) -> Stats:
     names = {f"buffer_{name.replace('.', '_')}": name for name in (*config.input_features, *config.output_features)}
     stats: Stats = {}
     for match in filter(None, map(_BUFFER.fullmatch, list(weights))):
-        feature, stat = str(match["feature"]), match["stat"]
+        feature = str(match["feature"])
+        stat = match["stat"]
         stats.setdefault(names.get(feature, feature), {})[stat] = weights.pop(match[0])
     return stats
 

@@ -33,11 +33,14 @@ class StoredTensors(Mapping[str, Tensor]):
         """Each tensor's shape, and its dtype as safetensors names it."""
         for file in _files(source):
             with _open(file) as opened:
-                keys, metadata = set(opened.keys()), opened.metadata() or {}
+                keys = set(opened.keys())
+                metadata = opened.metadata() or {}
                 aliases = {alias: key for alias, key in metadata.items() if key in keys}
                 for name, key in sorted(({key: key for key in keys} | aliases).items()):
-                    name, part = name.replace("_orig_mod.", ""), opened.get_slice(key)  # torch.compile's prefix
-                    self._places[name], self.headers[name] = (file, key), (tuple(part.get_shape()), part.get_dtype())
+                    name = name.replace("_orig_mod.", "")  # torch.compile's prefix
+                    part = opened.get_slice(key)
+                    self._places[name] = (file, key)
+                    self.headers[name] = (tuple(part.get_shape()), part.get_dtype())
             self.metadata |= metadata
 
     def __getitem__(self, name: str) -> Tensor:

@@ -24,7 +24,8 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
     """Compose ``conf/NAME.yaml`` and the command line into a `schema`, and call `command` with it."""
     os.environ.update(distributed.slurm_variables(dict(os.environ)))
     logger = logging.getLogger("flowrl")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     memory.keep_freed_memory()
     threads.fit_to_cores()

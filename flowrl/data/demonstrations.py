@@ -14,7 +14,8 @@ from flowrl.envs.experts import Expert, own_expert
 from flowrl.envs.values import as_array, as_flag, success_in
 from flowrl.envs.wrappers import passes_observations
 
-_FIRST_TRIES, _TRIES_PER_SUCCESS = 50, 20
+_FIRST_TRIES = 50
+_TRIES_PER_SUCCESS = 20
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,18 @@ def demonstrate(
     Without an `expert`, the simulator's own plays. Only the kept observations are rendered.
     """
     inner: Any = env.unwrapped
-    lazy, space = stride > 1 and hasattr(inner, "render_on_step") and passes_observations(env), env.action_space
+    lazy = stride > 1 and hasattr(inner, "render_on_step") and passes_observations(env)
+    space = env.action_space
     if hasattr(inner, "render_on_step"):
         inner.render_on_step = inner.render_on_reset = True
     assert isinstance(space, gymnasium.spaces.Box)
-    observation, rng = env.reset(seed=seed)[0], np.random.default_rng([seed, 1])
+    observation = env.reset(seed=seed)[0]
+    rng = np.random.default_rng([seed, 1])
     act = (expert or functools.partial(own_expert, aim_error=aim_error))(env, rng)
-    offset, actions, observations, success = rng.integers(stride), [], {}, False
+    offset = rng.integers(stride)
+    actions = []
+    observations = {}
+    success = False
     simulator_states = {}
     for step in range(env.get_wrapper_attr("_max_episode_steps")):
         if (action := act(observation)) is None:
@@ -79,7 +85,8 @@ def demonstrations(
 ) -> Iterator[Demonstration]:
     """`count` successes. The SO-101 script's misses are kept too, since `aim_error` is there to make them."""
     is_scripted = hasattr(env.unwrapped, "expert_actions") and not getattr(env.unwrapped, "replays", None)
-    kept, keeps_misses = 0, expert is None and is_scripted
+    kept = 0
+    keeps_misses = expert is None and is_scripted
     for tried, seed in enumerate(env_seeds):
         if kept == count:
             return

@@ -16,7 +16,8 @@ from flowrl.data.recordings import camera_keys, open_dataset, read_frames, read_
 from flowrl.simulation.contract import STATE, EnvFactory, EnvSpec
 
 _HOLD_STEPS = 16  # after the end of a replay
-_STRIDE, _STILL = 4, 1e-3  # steps between recorded frames, and the share of a joint's range under which none has moved
+_STRIDE = 4  # steps between recorded frames
+_STILL = 1e-3  # the share of a joint's range under which it has not moved
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,10 @@ class ReplaySource:
     def __init__(self, file: str, make_env: EnvFactory, make_exact_env: EnvFactory) -> None:
         from flowrl.envs.so101.replays import read_replays  # which imports MuJoCo
 
-        self._replays, self._file = read_replays(file), file
-        self._make_env, self._make_exact_env = make_env, make_exact_env
+        self._replays = read_replays(file)
+        self._file = file
+        self._make_env = make_env
+        self._make_exact_env = make_exact_env
 
     def demonstrations(self, tries: int) -> Iterator[Trajectory]:
         """The recordings, bent to other starts."""
@@ -122,7 +125,8 @@ class ReplaySource:
         with closing(self._make_exact_env()) as env:
             arm = _without_rendering(env)
             for replay in self._replays.episodes[share]:
-                log, actions = logs.get(replay.episode), arm.units.from_radians(np.array(replay.actions))
+                log = logs.get(replay.episode)
+                actions = arm.units.from_radians(np.array(replay.actions))
                 require(
                     log and np.allclose(log.states[0], arm.units.from_radians(np.array(replay.first_pose)), atol=0.01),
                     stale,
@@ -146,7 +150,9 @@ def _without_rendering(env: Any) -> Any:
 
 
 def _play(arm: Any, observation: Mapping[str, Any], actions: np.ndarray) -> Trajectory:
-    states, simulator_states, success = [], [], False
+    states = []
+    simulator_states = []
+    success = False
     for action in actions:
         states.append(observation["agent_pos"])
         simulator_states.append(arm.privileged_state())

@@ -15,7 +15,7 @@ from flowrl.rollout.records import Start
 
 @dataclass
 class DeploymentConfig:
-    delay: int = 0  # steps from a look until its chunk is ready, in which the arm goes on with the previous one
+    delay: int = 0  # the inference latency in steps; the previous chunk keeps executing meanwhile
     rtc: bool = False  # lerobot's real-time chunking, which steers each chunk to continue the previous one
     rtc_horizon: int = 10  # its execution_horizon
 
@@ -30,11 +30,12 @@ def deployed_actor(stock: StockPolicy, adapter: Adapter, config: DeploymentConfi
 
 
 class _LateActor(StockActor):
-    """It looks every `n_action_steps`, or sooner where the chunk would run out. The arm waits only for the first."""
+    """It is queried every `n_action_steps`, or sooner where the chunk would run out. Only the first is waited for."""
 
     def __init__(self, stock: StockPolicy, adapter: Adapter, config: DeploymentConfig, zero_noise: bool) -> None:
         super().__init__(stock, adapter, zero_noise)
-        size, self._config = adapter.config.chunk_size, config
+        size = adapter.config.chunk_size
+        self._config = config
         self._period = min(max(adapter.executed, config.delay), size - max(config.delay, 1))
         require(
             self._period >= max(config.delay, 1),
@@ -47,7 +48,8 @@ class _LateActor(StockActor):
         self._left_over: dict[Start, tuple[Tensor, np.ndarray]] = {}  # normalised, and in the env's units
 
     def act(self, observations: Observations) -> np.ndarray:
-        latent, config = self._latent(observations), self._config
+        latent = self._latent(observations)
+        config = self._config
         begun = np.array([bool(episode.executed) for episode in observations.episodes])
         played = np.empty((len(begun), self._period, self.adapter.action_size), np.float32)
         for rows in filter(len, (np.flatnonzero(begun), np.flatnonzero(~begun))):

@@ -40,10 +40,8 @@ def action_error(pool: Simulation, adapter: Adapter, stock: StockPolicy, env_see
     pool.send({slot: Reset(seed) for slot, seed in enumerate(env_seeds[: pool.slots])})
     reports = [report for _, report in sorted(pool.receive().items())]
     seen = {key: images[: len(reports)] for key, images in pool.images.items()}
-    seen[STATE], instructions = (
-        np.stack([report.state for report in reports]),
-        [report.instruction for report in reports],
-    )
+    seen[STATE] = np.stack([report.state for report in reports])
+    instructions = [report.instruction for report in reports]
     shape = (len(reports), *adapter.noise_shape)
     latent = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(adapter.device)
     chunk, _ = FlowRL(adapter).sample(

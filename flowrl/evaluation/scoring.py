@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class ScoringConfig:
-    episodes: int = 200  # for the figures before and after
+    episodes: int = 200  # for the results before and after
     first_seed: int = 1000  # as in lerobot-eval
     videos: int = 2
     every: int = 8  # iterations between points of the held-out curve, which picks best/
@@ -77,7 +77,8 @@ class Evaluation:
         return [episode for episode in self.episodes if episode.film]
 
     def summary(self) -> Score:
-        episodes, overall = self.episodes, rate(self.outcomes)
+        episodes = self.episodes
+        overall = rate(self.outcomes)
         times = [episode.steps / self.fps for episode in episodes if episode.success]
         tasks = sorted({episode.task for episode in episodes})
         by_task = {task: rate([episode.success for episode in episodes if episode.task == task]) for task in tasks}

@@ -21,7 +21,7 @@ class AUC:
 
 @dataclass(frozen=True)
 class Separation(Result):
-    """A figure is None where the labels do not allow it."""
+    """A result is None where the labels do not allow it."""
 
     threshold: float
     called_successes: Rate
@@ -55,7 +55,8 @@ def separation(scores: Sequence[Scores], labels: Sequence[bool | None], threshol
     """An episode's score is its highest after the first frame, as in training. A label of None is unknown."""
     all_peaks = np.array([episode.success[1:].max(initial=0) for episode in scores])
     known = [n for n, label in enumerate(labels) if label is not None]
-    peaks, truth = all_peaks[known], np.array([labels[n] for n in known], bool)
+    peaks = all_peaks[known]
+    truth = np.array([labels[n] for n in known], bool)
     ends = np.array([progress[-1] for n in known if (progress := scores[n].progress) is not None])
     mixed = truth.any() and not truth.all()
     return Separation(
@@ -77,7 +78,8 @@ def auc(successes: np.ndarray, failures: np.ndarray) -> float:
 
 def _auc_with_interval(scores: np.ndarray, truth: np.ndarray) -> AUC:
     """By the bootstrap, which gives no width to a perfect separation; the two rates' intervals do."""
-    rng, groups = np.random.default_rng(0), (scores[truth], scores[~truth])
+    rng = np.random.default_rng(0)
+    groups = (scores[truth], scores[~truth])
     resampled = [auc(*(rng.choice(group, len(group)) for group in groups)) for _ in range(_RESAMPLES)]
     return AUC(auc(*groups), np.quantile(resampled, [0.025, 0.975]).tolist())
 

@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-_OLD, _SECOND = "legacy.release_0_1", "legacy.release_0_2"
+_OLD = "legacy.release_0_1"
+_SECOND = "legacy.release_0_2"
 _GRADIENT = "algorithms.policy_gradient"
 # Each old module of flowrl, and those in which its names are looked up, in order.
 _HOMES: dict[str, str] = {

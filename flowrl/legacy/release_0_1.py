@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from pydantic import TypeAdapter
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms import grpo, ppo
@@ -17,15 +18,18 @@ from flowrl.algorithms.policy_gradient import learner as updates
 from flowrl.algorithms.policy_gradient.algorithm import PolicyGradient
 from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
 from flowrl.base.errors import require
+from flowrl.base.rates import Rate
 from flowrl.base.threads import limited
 from flowrl.config import build
 from flowrl.config.choices import LOGGERS
 from flowrl.envs import TASKS, lerobot_configs
 from flowrl.envs.so101.env import SO101Env
 from flowrl.evaluation import scoring
+from flowrl.evaluation.separation import Separation
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise import reinflow, sde, smooth
-from flowrl.reports import lerobot_command, tensorboard
+from flowrl.reports import comparison, lerobot_command, tensorboard
+from flowrl.reports.summary import Summary
 from flowrl.reports.video import film_grid
 from flowrl.rewards import settings as rewards
 from flowrl.rewards import verdicts
@@ -65,13 +69,39 @@ SO101Pick, SO101PickColor, SO101Place = (
     for name in ("SO101Pick", "SO101PickColor", "SO101Place")
     for spec in [gymnasium.spec(f"flowrl/{name}-v0")]
 )
-CUBE_AREA, BOWL_AREA = np.array([[0.17, -0.08], [0.26, 0.08]]), np.array([[0.12, 0.15], [0.18, 0.18]])
-CUBE_YAW, LIFT, CUBE_GAP = 0.3, 0.05, 0.07
+CUBE_AREA = np.array([[0.17, -0.08], [0.26, 0.08]])
+BOWL_AREA = np.array([[0.12, 0.15], [0.18, 0.18]])
+CUBE_YAW = 0.3
+LIFT = 0.05
+CUBE_GAP = 0.07
 SO101_TASKS = {name: gym_name.removesuffix("-v0") for name, gym_name in list(TASKS.items())[:3]}
 SO101PickConfig, SO101PickColorConfig, SO101PlaceConfig = (vars(lerobot_configs)[name] for name in SO101_TASKS)
-AlgoConfig, EvalConfig, Reward = PolicyGradientConfig, scoring.ScoringConfig, rewards.RewardConfig
-Settings, TrainConfig, PrefixStore, Results = settings.LoopConfig, settings.BudgetConfig, Store, dict
-threads, make_judge, describe, describe_separation = limited, build.judge, str, str
+AlgoConfig = PolicyGradientConfig
+EvalConfig = scoring.ScoringConfig
+Reward = rewards.RewardConfig
+Settings = settings.LoopConfig
+TrainConfig = settings.BudgetConfig
+PrefixStore = Store
+Results = dict
+threads = limited
+make_judge = build.judge
+
+
+def _typed(kind: type, result: Any) -> Any:
+    """Results used to be dicts."""
+    return TypeAdapter(kind).validate_python(result) if isinstance(result, dict) else result
+
+
+def describe(result: Any) -> str:
+    return str(_typed(scoring.Score if isinstance(result, dict) and "jerk" in result else Rate, result))
+
+
+def describe_separation(report: Any) -> str:
+    return str(_typed(Separation, report))
+
+
+def summarise(runs: dict[int, Any]) -> comparison.Recipe:
+    return comparison.summarise({seed: _typed(Summary, run) for seed, run in runs.items()})
 
 
 class GraphedSampler:
@@ -109,7 +139,9 @@ class Learner(updates.Learner):
 class Collector(Player):
     def __init__(self, policy: FlowRL, pool: Any, world: Any = None, judge: Any = None) -> None:
         super().__init__(pool, world, judge)
-        self.policy, self.pool, self.sampler = policy, pool, GraphedSampler(policy)
+        self.policy = policy
+        self.pool = pool
+        self.sampler = GraphedSampler(policy)
 
     def actor(self, stock: StockPolicy | None) -> FlowActor | StockActor:
         return StockActor(stock, self.policy.adapter) if stock else FlowActor(self.policy)
@@ -138,7 +170,8 @@ class Trainer(trainer.Trainer):
         collector.dense = getattr(reward, "dense", False)
         reward = reward if callable(reward) else build.reward(reward or rewards.EnvReward())
         setup = Setup(collector.policy, collector, reward, settings.noise, settings.memory, folder.path, settings.seed)
-        algorithm, opened = PolicyGradient(learner, setup), [LOGGERS[name] for name in settings.run.loggers]
+        algorithm = PolicyGradient(learner, setup)
+        opened = [LOGGERS[name] for name in settings.run.loggers]
         super().__init__(algorithm, collector.policy.adapter, collector, folder, settings, opened, identity)
 
     def run(self, stop: Stop = never) -> Any:

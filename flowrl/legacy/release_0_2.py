@@ -29,8 +29,10 @@ class Teacher(Algorithm[Rollout]):
     """The base class of algorithms that label stored observations. Those now hold a `Distiller`."""
 
     def __init__(self, config: TeachingConfig, setup: Setup) -> None:
-        self._setup, self._distiller = setup, distiller.Distiller(config, setup)
-        self.sampler, self.replay = GraphedSampler(setup.policy), self._distiller.dataset
+        self._setup = setup
+        self._distiller = distiller.Distiller(config, setup)
+        self.sampler = GraphedSampler(setup.policy)
+        self.replay = self._distiller.dataset
         self.optimiser = self._distiller.optimiser
 
     def teach(self, labels: Labels, iteration: Iteration) -> dict[str, float]:

@@ -70,7 +70,8 @@ class CudaRecorder:
     """Outputs are copied out straight after each replay, so all of its graphs share one stream and their memory."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
         self._pool: Any = torch.cuda.graph_pool_handle()
 
     def record(self, function: Callable[[], Sample]) -> tuple[Sample, Callable[[], None]]:

@@ -32,7 +32,7 @@ class CheckReport(Result):
 
     def __str__(self) -> str:
         cost = f"{1000 * self.step_seconds:.2f} ms per step, "
-        cost += f"{1000 * self.render_seconds:.2f} ms per frame" if self.render_seconds else "with any drawing"
+        cost += f"{1000 * self.render_seconds:.2f} ms per frame" if self.render_seconds else "with any rendering"
         gpu = f", {self.gpu_gb:.1f} GB on the GPU" if self.device.startswith("cuda") else ""
         shares = ", ".join(f"{name.removeprefix('reward/')} {share:.0%}" for name, share in self.verdicts.items())
         scaled = f", scaled by {self.noise_scale:.2f}" if self.noise_scale != 1 else ""
@@ -42,7 +42,7 @@ class CheckReport(Result):
             "Simulator": cost,
             "Simulator state": f"{self.privileged_size} numbers" if self.privileged_size else "none, so no coach",
             "Success without noise": self.noise_free,
-            "Flow from zero noise": f"{self.zero_noise}; this needs no RL, so it is the figure to beat",
+            "Flow from zero noise": f"{self.zero_noise}; this needs no RL, so it is the result to beat",
             "Success with noise": f"{self.noisy}{scaled}",
             "Reward model": shares,
             "Actions out of range": f"{self.clipped:.1%}",
@@ -61,7 +61,7 @@ class CheckReport(Result):
         return {
             "The reward model often disagrees with the env.": self.verdicts.get("reward/agreement", 1) < 0.8,
             too_rare: too_rare,
-            "There is nothing to gain: the policy almost always succeeds. Train on harder starts, or not at all.": (
+            "There is nothing to gain: the policy almost always succeeds. Train on a harder task, or not at all.": (
                 self.noise_free.share >= _SOLVED
             ),
             "There is little to gain: zero noise alone almost always succeeds.": (

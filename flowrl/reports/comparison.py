@@ -62,7 +62,7 @@ def _as_text(name: str) -> str:
 
 
 def plot(results: dict[str, Recipe], file: Path) -> None:
-    """Held-out success against episodes and against time: a line for the mean, and a band for the seeds' range."""
+    """Validation success against episodes and against time: a line for the mean, and a band for the seeds' range."""
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     lines = []
@@ -77,6 +77,6 @@ def plot(results: dict[str, Recipe], file: Path) -> None:
     for axes, label in ((left, "Training episodes"), (right, "Minutes")):
         axes.set(xlabel=label, ylim=(0, 101))
         axes.grid(alpha=0.3)
-    left.set_ylabel("Held-out success (%)")
+    left.set_ylabel("Validation success (%)")
     right.legend(lines, [name.replace("$", r"\$") for name in results], loc="lower right")
     figure.savefig(file, dpi=110)

@@ -8,9 +8,9 @@ from tqdm import tqdm
 
 _SHOWN = {
     "train/success": "success",
-    "coach/success": "coach",
+    "coach/success": "teacher",
     "reward/model_success": "model says",
-    "held_out/success": "held out",
+    "held_out/success": "validation",
 }
 
 

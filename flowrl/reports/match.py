@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 from flowrl.base.results import Result
 
 _HEIGHT = 240
-_MUCH_OUTSIDE, _HARDLY_MOVES = 0.05, 0.02  # shares of the actions, and of a joint's range
+_MUCH_OUTSIDE = 0.05  # of the actions
+_HARDLY_MOVES = 0.02  # of a joint's range
 
 
 @dataclass(frozen=True)

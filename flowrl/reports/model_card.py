@@ -27,7 +27,7 @@ class ExportReport(Result):
 def findings(report: ExportReport) -> list[str]:
     lines = [f"Success as stock lerobot loads it: {report.stock}"]
     if report.before_rl:
-        lines.append(f"Success before RL, on the same starts: {report.before_rl}")
+        lines.append(f"Success before RL, on the same episodes: {report.before_rl}")
     if report.zero_noise:
         lines.append(f"The same with the flow started from zero noise: {report.zero_noise}")
     if report.rounding:

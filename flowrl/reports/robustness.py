@@ -18,7 +18,8 @@ class Robustness(Result):
 
     def plot(self, file: Path) -> None:
         figure = Figure(figsize=(7, 1 + 0.36 * len(self.success)), layout="constrained")
-        axes, policies = figure.subplots(), next(iter(self.success.values()))
+        axes = figure.subplots()
+        policies = next(iter(self.success.values()))
         for n, name in enumerate(policies):
             rates = {row: by_policy[name] for row, by_policy in enumerate(self.success.values()) if name in by_policy}
             shares = 100 * np.array([rate.share for rate in rates.values()])
@@ -26,7 +27,7 @@ class Robustness(Result):
             places = np.array(list(rates)) + 0.4 * (n - (len(policies) - 1) / 2)
             axes.barh(places, shares, 0.38, xerr=errors, color=_COLORS[name], label=name, error_kw={"linewidth": 0.8})
         episodes = next(iter(policies.values())).episodes
-        axes.set(xlim=(0, 100), xlabel=f"Success (%) on {episodes} starts, with 95% intervals")
+        axes.set(xlim=(0, 100), xlabel=f"Success (%) on {episodes} episodes, with 95% intervals")
         axes.set_yticks(range(len(self.success)), list(self.success))
         axes.invert_yaxis()
         figure.legend(loc="outside upper center", ncols=2)

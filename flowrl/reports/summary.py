@@ -22,7 +22,7 @@ class Summary(Result):
     final: Score
     iterations: int
     best_iteration: int
-    train_episodes: int  # in which the policy looked
+    train_episodes: int  # that were rendered
     wall_seconds: float
     peak_memory_gb: float
     peak_gpu_memory_gb: float
@@ -60,7 +60,7 @@ class Summary(Result):
         )
         lines += [f"Fault, {count} times: {cause}" for cause, count in self.faults.items()]
         lines += [
-            f"Held-out success dropped at iteration {n}, so the run went back to its best." for n in self.fallbacks
+            f"Validation success dropped at iteration {n}, so the run went back to its best." for n in self.fallbacks
         ]
         return "\n".join(filter(None, [*lines, self.advice, self._verdict()]))
 
@@ -68,10 +68,10 @@ class Summary(Result):
         if self.change is None:
             return None
         if self.change.is_loss():
-            return f"The result is WORSE than the start: {self.change}. Keep the starting policy."
+            return f"The result is WORSE than the initial policy: {self.change}. Keep the initial one."
         if not self.change.is_gain():
             return f"No gain was shown: {self.change}. Keep the starting policy, or train for longer."
-        gain = f"Use last/, which is clearly better than the start: {self.change}."
+        gain = f"Use last/, which is clearly better than the initial policy: {self.change}."
         if self.zero_noise and self.final.share <= self.zero_noise.share:
             return f"{gain} But zero noise alone does as well."
         return gain

@@ -49,7 +49,8 @@ class WandB(_Tracker):
     def __init__(self, folder: Path, steps: range) -> None:
         wandb = require_package("wandb", "wandb")
         super().__init__(folder)
-        project, identity = os.environ.get("WANDB_PROJECT", "flowrl"), self._name[-8:]
+        project = os.environ.get("WANDB_PROJECT", "flowrl")
+        identity = self._name[-8:]
         try:
             self._run = wandb.init(
                 project=project, name=self._name, id=identity, dir=folder, config=self._settings, resume="allow"

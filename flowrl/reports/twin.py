@@ -7,7 +7,8 @@ from typing import Any
 from flowrl.base.errors import first_few
 from flowrl.base.results import Result
 
-_LARGEST_EDGE_ERROR, _SMALLEST_OVERLAP = 2.0, 0.5
+_LARGEST_EDGE_ERROR = 2.0
+_SMALLEST_OVERLAP = 0.5
 _LARGE_SERVO_ERROR = 3.0  # degrees
 
 
@@ -35,7 +36,8 @@ class TwinReport(Result):
     seconds: float
 
     def __str__(self) -> str:
-        desk, worst = self.desk, max(self.servo_error, key=self.servo_error.__getitem__)
+        desk = self.desk
+        worst = max(self.servo_error, key=self.servo_error.__getitem__)
         lines = [f"Camera {name}: {_describe(fit)}" for name, fit in self.cameras.items()]
         lines += [
             f"Servos: a delay of {desk['delay']} steps; the largest error is "

@@ -26,7 +26,8 @@ def film_grid(rows: Sequence[Sequence[tuple[str, Episode]]]) -> bytes:
 
 def _frame(label: str, episode: Episode, number: int) -> np.ndarray:
     image = Image.fromarray(episode.film[min(number, len(episode.film) - 1)])
-    outcome, color = "", "black"
+    outcome = ""
+    color = "black"
     if number >= len(episode.film) - 1:
         outcome, color = ("success", "darkgreen") if episode.success else ("failure", "darkred")
     draw = ImageDraw.Draw(image)

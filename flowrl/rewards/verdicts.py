@@ -13,7 +13,8 @@ class ModelJudge:
     """The `Judge` for a learned reward."""
 
     def __init__(self, config: LearnedReward, scorer: Scorer) -> None:
-        self._config, self._scorer = config, scorer
+        self._config = config
+        self._scorer = scorer
         self.plays_on = not config.end_on_success
 
     def __call__(self, episodes: Sequence[Episode]) -> None:

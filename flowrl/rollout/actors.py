@@ -32,7 +32,7 @@ class Observations:
     privileged: np.ndarray  # (B, size), the simulator's state
     time_used: np.ndarray  # (B, 1), as a share of the limit
     episodes: list[Episode]
-    latent_generators: list[np.random.Generator]  # for the flow's initial noise; a group's members draw the same
+    latent_generators: list[np.random.Generator]  # for the flow's initial noise; a group's members sample the same
     exploration_generators: list[np.random.Generator]
     seconds: defaultdict[str, float]  # an actor may add the time of its phases here
 
@@ -70,7 +70,7 @@ class _PolicyActor:
         self.threads = 1 if small else None
 
     def _latent(self, observations: Observations) -> Tensor:
-        """The whole chunk's worth is drawn, so that policies that execute different lengths get the same noise."""
+        """The whole chunk's worth is sampled, so that policies that execute different lengths get the same noise."""
         latent = draw_normal(observations.latent_generators, self.adapter.noise_shape)
         return devices.to_device(latent.zero_() if self._zero_noise else latent, self.adapter.device)
 

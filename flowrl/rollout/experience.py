@@ -15,7 +15,8 @@ from flowrl.base.errors import FlowRLError
 from flowrl.base.files import sync
 from flowrl.rollout.store import MemoryConfig, Store
 
-_PER_ITERATION, _PER_RANK = 10**12, 10**8  # row numbers, which are thereby unique in a run
+_PER_ITERATION = 10**12  # row numbers, which are thereby unique in a run
+_PER_RANK = 10**8
 
 
 class Experience[B: Batch](Store[B]):
@@ -23,7 +24,9 @@ class Experience[B: Batch](Store[B]):
 
     def __init__(self, kind: type[B], device: torch.device, budget: MemoryConfig, folder: Path, world: World) -> None:
         super().__init__(device, budget, folder)
-        self._kind, self._files, self._world = kind, folder, world
+        self._kind = kind
+        self._files = folder
+        self._world = world
 
     def begin(self, iteration: int) -> None:
         """Number the rows that follow as this iteration's, and remove what an abandoned attempt at it has left."""

@@ -29,7 +29,7 @@ class EnvSpec:
     render_seconds: float | None  # per camera image, where rendering can be turned off
     privileged_size: int = 0  # how many numbers of simulator state the env offers
     task_count: int = 1
-    warnings: tuple[str, ...] = ()  # habits of the env that make figures mislead
+    warnings: tuple[str, ...] = ()  # habits of the env that make results mislead
     step_seconds: float = 0.0  # with its rendering, where that cannot be turned off
     skips_drawing: bool = True  # where the env has a way to; if not, that way changes what the policy sees
 

@@ -75,8 +75,12 @@ class EnvPool:
     def __init__(
         self, make_env: EnvFactory, slots: int = 64, workers: int = 0, timeout: float = 300, max_restarts: int = 5
     ) -> None:
-        self.slots, self.workers, self.restarts = slots, min(workers, slots), 0
-        self._make_env, self._timeout, self._max_restarts = make_env, timeout, max_restarts
+        self.slots = slots
+        self.workers = min(workers, slots)
+        self.restarts = 0
+        self._make_env = make_env
+        self._timeout = timeout
+        self._max_restarts = max_restarts
         self._unanswered: deque[Mapping[int, Command]] = deque()
         self._history: dict[int, list[Command]] = {}  # each running episode's answered commands
         self._workers: list[_Worker] = []
@@ -154,7 +158,7 @@ class EnvPool:
                 if self.restarts == self._max_restarts:
                     raise FlowRLError(
                         f"Env worker {number} failed, and env.max_restarts={self._max_restarts} is used up. "
-                        f"Mend the env (env.workers=0 runs it under a debugger), then resume the run.\n{error}"
+                        f"Fix the env (env.workers=0 runs it under a debugger), then resume the run.\n{error}"
                     ) from None
                 self.restarts += 1
                 log.warning(

@@ -17,7 +17,7 @@ from flowrl.simulation.simulator import Simulator, as_vector, images_in
 
 _STARTS = 4
 _NOISE = 0.25  # of a step's time
-_PIXEL_TOLERANCE = 8  # of 255: a GPU need not draw the same scene to the last bit
+_PIXEL_TOLERANCE = 8  # of 255: a GPU need not render the same scene to the last bit
 
 
 def open_env(make_env: EnvFactory) -> tuple[Simulator, EnvSpec]:
@@ -41,8 +41,10 @@ def probe(simulator: Simulator) -> EnvSpec:
         isinstance(observation, Mapping) and {"pixels", "agent_pos"} <= observation.keys(),
         "The env's observation lacks `pixels` or `agent_pos`. Use env=gym with env.cameras and env.state.",
     )
-    images, state = images_in(observation), as_vector(observation["agent_pos"])
-    instruction, privileged = simulator.attribute("task_description") or "", _privileged(simulator)
+    images = images_in(observation)
+    state = as_vector(observation["agent_pos"])
+    instruction = simulator.attribute("task_description") or ""
+    privileged = _privileged(simulator)
     standing_still = np.clip(np.zeros_like(space.low), space.low, space.high)
     info_keys, success_warning = _try_success(simulator, standing_still)
     if simulator.draws_in_step and _skipping_shows(simulator, env_seeds[0], standing_still):
@@ -76,7 +78,7 @@ def _try_success(simulator: Simulator, action: np.ndarray) -> tuple[set[str], st
             _, _, terminated, truncated, info = simulator.env.step(action.copy())
             success = success_in(info)
         except FloatingPointError as error:
-            return keys | {SUCCESS_KEYS[0]}, f"{error} Such episodes count as failures. Mend the env."
+            return keys | {SUCCESS_KEYS[0]}, f"{error} Such episodes count as failures. Fix the env."
         keys.update(map(str, info))
         if success and not step:
             return keys, "The env's goal holds from the start, so success says nothing. Check env.success, or the env."
@@ -86,7 +88,7 @@ def _try_success(simulator: Simulator, action: np.ndarray) -> tuple[set[str], st
 
 
 def _skipping_shows(simulator: Simulator, seed: int, still: np.ndarray) -> bool:
-    """Whether frames that are not drawn change later ones, as with a late camera, or a reward from pixels."""
+    """Whether frames that are not rendered change later ones, as with a late camera, or a reward from pixels."""
 
     def after_two_steps(draw_both: bool) -> list[np.ndarray]:
         simulator.reset(Reset(seed))
@@ -105,7 +107,7 @@ def _skipping_shows(simulator: Simulator, seed: int, still: np.ndarray) -> bool:
 
 
 def _costs(simulator: Simulator, seed: int, action: np.ndarray) -> tuple[float, float | None]:
-    """Seconds for a step and, if the env can leave that out of a step, for drawing all its cameras."""
+    """Seconds for a step and, if the env can leave that out of a step, for rendering all its cameras."""
 
     def step(draw: bool) -> float:
         simulator.reset(Reset(seed, blind=True))
@@ -126,13 +128,13 @@ def _try_seeds(simulator: Simulator, env_seeds: range) -> str | None:
     first, *others, again = (_start(simulator, seed) for seed in (*env_seeds, env_seeds[0]))
     if not _alike(first, again):
         return (
-            "The same seed gives other starts, so GRPO's groups, paired tests and resumed runs are not what they "
-            "claim. Make reset() draw the start from its seed."
+            "The same seed gives other initial states, so GRPO's groups, paired tests and resumed runs are not what "
+            "they claim. Make reset() sample the initial state from its seed."
         )
     if all(_alike(first, other) for other in others):
         return (
-            "Every seed gives the same start, so the test starts are the training starts, and intervals hold for that "
-            "one scene only. Make reset() draw the start from its seed."
+            "Every seed gives the same initial state, so the test episodes are the training ones, and intervals hold "
+            "for that one scene only. Make reset() sample the initial state from its seed."
         )
     return None
 

@@ -28,7 +28,8 @@ class EnvRecipe:
 
 
 def so101_recipe(config: SO101Config) -> EnvRecipe:
-    config, default = with_absolute_paths(config), SO101Config()
+    config = with_absolute_paths(config)
+    default = SO101Config()
     names = ("cameras", "units", "camera_poses", "randomize", "meshes", "instruction", "desk", "limits")
     changes = {name: getattr(config, name) for name in names if getattr(config, name) != getattr(default, name)}
     height, width = config.height_and_width
@@ -72,7 +73,7 @@ def lerobot_recipe(config: LeRobotConfig) -> EnvRecipe:
     mapping |= _drawing(config)
     make_env = functools.partial(LeRobotSuite, max_steps=config.max_steps, privileged=config.privileged, **mapping)
     limit = {"max_episode_steps": config.max_steps}
-    if _drawing(config):  # then flowrl has to draw for lerobot-eval too
+    if _drawing(config):  # then flowrl has to render for lerobot-eval too
         options: dict[str, Any] = {"type": "flowrl_lerobot"} | _PLUGIN | {"mapping": mapping}
         return EnvRecipe(make_env, options, limit, finds_opengl=False, module=config.package, counts_by_task=False)
     plugin = (

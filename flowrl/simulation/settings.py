@@ -47,7 +47,8 @@ class SO101Config(EnvConfig):
         if not is_task_file(self.task):
             require_choice("env.task", self.task, [*TASKS, "a .yaml file"])
         size = self.height_and_width
-        needed, limit = 3 * self.batch * len(self.cameras) * math.prod(size), psutil.virtual_memory().total / 8
+        needed = 3 * self.batch * len(self.cameras) * math.prod(size)
+        limit = psutil.virtual_memory().total / 8
         require(
             needed <= limit,
             f"The images of {self.batch} envs take {needed / 1e9:.1f} GB; the limit here is {limit / 1e9:.1f} GB. "
@@ -66,7 +67,7 @@ class ForeignConfig(EnvConfig):
     batch: int = 16
     _: KW_ONLY
     privileged: list[str] | None = None  # keys of the simulator's state; unset: the env's hook, or MuJoCo's own
-    look: str = "stock"  # or lean, which draws MuJoCo far faster, and which the policy has to be trained on
+    look: str = "stock"  # or lean, which renders MuJoCo far faster, and which the policy has to be trained on
     image_size: Any = None  # a side or [height, width]; unset: the simulator's own or, if lean, the checkpoint's
 
     def __post_init__(self) -> None:

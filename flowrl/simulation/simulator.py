@@ -13,7 +13,8 @@ from flowrl.envs.values import as_array, as_flag, as_image, as_number, success_i
 from flowrl.envs.wrappers import passes_observations
 from flowrl.simulation.contract import FILM_FPS, Command, EnvFactory, Report, Reset
 
-_MAX_FILM_FRAMES, _MAX_FILM_SIDE = 200, 400  # a longer episode is filmed faster, and a larger picture smaller
+_MAX_FILM_FRAMES = 200  # a longer episode's video runs faster
+_MAX_FILM_SIDE = 400
 
 
 class Simulator:
@@ -41,7 +42,8 @@ class Simulator:
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
         """Carry out a command and, if the images are needed, write what the cameras see into `buffers`."""
-        report, began = Report(), time.perf_counter()
+        report = Report()
+        began = time.perf_counter()
         claim_context(self.env)
         try:
             if isinstance(command, Reset):
@@ -59,7 +61,8 @@ class Simulator:
         except Exception as error:
             if not isinstance(error, FloatingPointError) and type(error).__name__ != "PhysicsError":  # dm_control's
                 raise
-            report.fault, self._done = str(error), True
+            report.fault = str(error)
+            self._done = True
         report.done = self._done
         report.success = self._succeeded
         report.task = self._task
@@ -111,7 +114,8 @@ class Simulator:
             if self.draws_in_step:  # an episode's last step cannot be foreseen
                 self.let_draw(not episode.blind and (left == 1 or episode.last_look or self._is_filmed(self._step + 1)))
             observation, reward, terminated, truncated, info = self.env.step(action.copy())  # which it may edit
-            reward, terminated = as_number(reward, "reward"), as_flag(terminated, "terminated")
+            reward = as_number(reward, "reward")
+            terminated = as_flag(terminated, "terminated")
             self._step += 1
             report.steps += 1
             report.reward += reward

@@ -56,7 +56,9 @@ class StarterConfig:
     def __post_init__(self) -> None:
         for name, default in _BUILT_IN.items() if self.is_built_in else ():
             setattr(self, name, default if getattr(self, name) is None else getattr(self, name))
-        steps, episodes, size = (1, 10_000_000), (1, 100_000), (1, 1000)
+        steps = (1, 10_000_000)
+        episodes = (1, 100_000)
+        size = (1, 1000)
         require_within("", self, backbone_episodes=episodes, backbone_steps=steps, vlm_layers=size, stride=size)
         require_within("", self, episodes=episodes, aim_error=(0, 0.1), expert_width=(0.05, 2), expert_steps=steps)
         require_within("", self, chunk_size=size, n_action_steps=(1, self.chunk_size), num_steps=size)
@@ -114,7 +116,8 @@ def _demonstrations(config: StarterConfig) -> list[Demonstration]:
         )
         if not config.env:
             return recorded
-    count, env = config.episodes or 200, config.env or SO101Config(task=config.task)
+    count = config.episodes or 200
+    env = config.env or SO101Config(task=config.task)
     if isinstance(env, SO101Config) or (isinstance(env, ForeignConfig) and env.look == "lean"):
         env = replace(env, image_size=env.image_size or config.image_size)
     if config.is_built_in:
@@ -133,7 +136,8 @@ def _pretrain(config: StarterConfig, cache: BuildCache) -> Checkpoint:
     policy = small_smolvla(cache.folder / "backbone", image_size=config.image_size)
     demonstrations = []
     for task, share in _PRETRAINING.items():
-        env, count = SO101Config(task=task, image_size=config.image_size), round(share * config.backbone_episodes)
+        env = SO101Config(task=task, image_size=config.image_size)
+        count = round(share * config.backbone_episodes)
         demonstrations += from_env(env, seeds.DEMONSTRATION, count, 0, config.stride)
     pre, post = make_pre_post_processors(policy.config, dataset_stats=statistics_of(demonstrations))
     checkpoint = Checkpoint.of(policy, pre, post)

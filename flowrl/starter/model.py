@@ -33,7 +33,8 @@ def write_backbone(folder: Path, dtype: str = "float32", image_size: int = IMAGE
     """Write what `vlm_model_name` has to point at: a config and a processor, without weights."""
     # Byte-level, so that any instruction can be spelled; the tasks' own words are one token each.
     bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         special_tokens=["<pad>", *_IMAGE_TOKENS.values()],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),

@@ -52,7 +52,8 @@ class Evaluator:
 
     def validate(self, stop: Stop = never) -> tuple[Evaluation, bool]:
         """Play the validation episodes, and note a new best. Also returns whether success has clearly dropped."""
-        progress, config = self._progress, self._config
+        progress = self._progress
+        config = self._config
         held_out = self._play(self._as_trained, seeds.VALIDATION[: config.validation_episodes], stop, config.videos)
         outcomes = held_out.outcomes.tolist()
         success = float(held_out.outcomes.mean())
@@ -65,7 +66,8 @@ class Evaluator:
 
     def measure_result(self, stock: StockPolicy, stop: Stop) -> tuple[Score, Change, Score | None]:
         """As stock lerobot plays it, its change from the baseline and, if that is less precise, as it was trained."""
-        progress, test_seeds = self._progress, self._config.test_seeds
+        progress = self._progress
+        test_seeds = self._config.test_seeds
         assert progress.baseline is not None
         after = self._play(StockActor(stock, self._adapter), test_seeds, stop)
         if progress.baseline_outcomes:

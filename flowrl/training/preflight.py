@@ -51,7 +51,7 @@ def _input_size(config: Any) -> tuple[int, ...]:
 
 
 def trained_image_size(config: Any, data: TrainingData) -> tuple[int, int]:
-    """As far as it can be known, the (height, width) at which to draw for this policy."""
+    """As far as it can be known, the (height, width) at which to render for this policy."""
     cameras = [feature.shape[1:] for key, feature in config.image_features.items() if not is_placeholder(key)]
     height, width = max(data.image_sizes or cameras or [_BASE_IMAGE])
     side = max(_input_size(config), default=height)
@@ -60,7 +60,7 @@ def trained_image_size(config: Any, data: TrainingData) -> tuple[int, int]:
     if height == width > side:  # the model would only shrink it
         return side, side
     message = (
-        "Drawing at %d x %d, as the checkpoint declares. A fine-tune declares its base's size, so if it was trained "
+        "Rendering at %d x %d, as the checkpoint declares. A fine-tune declares its base's size, so if it was trained "
         "at another, set env.image_size, or name its dataset with policy.stats."
     )
     log.warning(message, height, width)
@@ -68,7 +68,8 @@ def trained_image_size(config: Any, data: TrainingData) -> tuple[int, int]:
 
 
 def _check_image_size(adapter: Adapter, key: str, size: tuple[int, int], allow_small: bool, data: TrainingData) -> None:
-    declared, resized = tuple(adapter.config.image_features[key].shape[1:]), _input_size(adapter.config)
+    declared = tuple(adapter.config.image_features[key].shape[1:])
+    resized = _input_size(adapter.config)
     trained = max(data.image_sizes, default=declared)
     if size in (trained, *data.image_sizes):
         return
@@ -112,8 +113,8 @@ def _check_units(adapter: Adapter, spec: EnvSpec) -> None:
 def software_rendering_warning(renderer: str | None, has_gpu: bool) -> str | None:
     if has_gpu and renderer and any(name in renderer.lower() for name in ("llvmpipe", "softpipe", "swrast")):
         return (
-            f"This machine has a GPU, but frames are drawn in software ({renderer}). Install the driver's EGL library "
-            "(libnvidia-gl on Ubuntu; in Docker, NVIDIA_DRIVER_CAPABILITIES=all), and set MUJOCO_GL=egl."
+            f"This machine has a GPU, but frames are rendered in software ({renderer}). Install the driver's EGL "
+            "library (libnvidia-gl on Ubuntu; in Docker, NVIDIA_DRIVER_CAPABILITIES=all), and set MUJOCO_GL=egl."
         )
     return None
 

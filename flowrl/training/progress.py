@@ -1,4 +1,4 @@
-"""The loop's whole state. Every random draw comes from the seed and the iteration, so it holds no generator."""
+"""The loop's whole state. Every random number comes from the seed and the iteration, so it holds no generator."""
 
 import logging
 from collections import Counter

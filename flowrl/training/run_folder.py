@@ -24,8 +24,11 @@ FORMAT_VERSION = 2  # version 1 lacks some fields, which all have defaults
 
 class RunFolder:
     def __init__(self, path: str | Path, keep: int = 2) -> None:
-        self.path, self._keep = Path(path).expanduser().resolve(), keep
-        self.last, self.best, self._steps = self.path / "last", self.path / "best", self.path / "steps"
+        self.path = Path(path).expanduser().resolve()
+        self._keep = keep
+        self.last = self.path / "last"
+        self.best = self.path / "best"
+        self._steps = self.path / "steps"
 
     @contextlib.contextmanager
     def claim(self, resume: bool = False) -> Iterator[None]:
@@ -94,7 +97,8 @@ class RunFolder:
 
     def save(self, iteration: int, adapter: Adapter, state: dict[str, Any], best: int) -> None:
         """Write a checkpoint, make it `last`, and point `best` at that of iteration `best`."""
-        partial, step = self._steps / "partial", self._steps / f"{iteration:06d}"
+        partial = self._steps / "partial"
+        step = self._steps / f"{iteration:06d}"
         try:
             for stale in (partial, step):  # left by a run that was killed before it switched `last`
                 shutil.rmtree(stale, ignore_errors=True)
@@ -127,7 +131,8 @@ class RunFolder:
         return os.listdir(self._steps) if self._steps.is_dir() else []
 
     def _link(self, link: Path, iteration: int) -> None:
-        fresh, step = self.path / ".link", f"steps/{iteration:06d}"
+        fresh = self.path / ".link"
+        step = f"steps/{iteration:06d}"
         _remove(fresh)
         try:
             fresh.symlink_to(step)

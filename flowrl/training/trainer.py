@@ -99,7 +99,9 @@ class Trainer:
         return self._finish(stop)
 
     def iterate(self, stop: Stop = never) -> dict[str, float]:
-        config, progress, algorithm = self._config, self.progress, self._algorithm
+        config = self._config
+        progress = self.progress
+        algorithm = self._algorithm
         iteration = Iteration(
             number=progress.iteration,
             share_done=progress.iteration / max(config.train.iterations, 1),
@@ -138,7 +140,8 @@ class Trainer:
 
     def _conclude(self, metrics: dict[str, float], loggers: Sequence[Logger], stop: Stop) -> None:
         """Validate, log and save, as far as each is due after this iteration."""
-        config, progress = self._config, self.progress
+        config = self._config
+        progress = self.progress
         due = progress.iteration % config.eval.every == 0 or progress.iteration == config.train.iterations
         if due and config.eval.validation_episodes:
             progress.unlogged = {name: float(value) for name, value in metrics.items()}
@@ -176,9 +179,12 @@ class Trainer:
         return {"held_out/success": score.share, "held_out/jerk": score.jerk, "held_out/fell_back": dropped} | by_task
 
     def _finish(self, stop: Stop) -> Summary:
-        progress, baseline = self.progress, self.progress.baseline
+        progress = self.progress
+        baseline = self.progress.baseline
         assert baseline is not None
-        final, change, as_trained = baseline, None, None
+        final = baseline
+        change = None
+        as_trained = None
         if progress.iteration:
             final, change, as_trained = self._evaluator.measure_result(
                 StockPolicy(self._folder.last, self._adapter), stop

@@ -18,7 +18,8 @@ _FARTHEST = 0.8  # metres from a camera, beyond which it may be seeing a wall
 
 def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str | None, np.ndarray]:
     """Of each object that is seen, and under None of the arm's printed parts. A grey render gives the shading."""
-    model, arm = scene.arm.model, scene.arm
+    model = scene.arm.model
+    arm = scene.arm
     original = model.geom_rgba.copy()
     is_servo = (original[:, :3].max(1) <= SERVO_SHADE) & (model.body_rootid[model.geom_bodyid] == model.body("base").id)
     names: dict[int, str | None] = {ARM: None} | dict(enumerate(scene.names, FIRST_OBJECT))
@@ -46,7 +47,7 @@ def background(scene: Scene, camera: str, frames: np.ndarray) -> np.ndarray:
 
 def table_photo(scene: Scene, frames: Mapping[str, np.ndarray]) -> np.ndarray:
     """The table from above, as `desk.table` takes it. Each spot comes mostly from the frames that saw it closest."""
-    corners = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]])
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
     positions, axes = (each[:, scene.arm.model.body("gripper").id] for each in scene.link_poses())
     total = np.zeros((PHOTO_SIDE, PHOTO_SIDE, 4), np.float32)  # weighted colours, and their weight
     flat = cv2.getPerspectiveTransform(PHOTO_SIDE * corners - 0.5, table_points(corners).astype(np.float32))
@@ -58,7 +59,8 @@ def table_photo(scene: Scene, frames: Mapping[str, np.ndarray]) -> np.ndarray:
         margin = round(_MARGIN * (3 if camera.on_gripper else 1) * clip.shape[1])
         for number, view in list(enumerate(scene.views(name)))[:: 1 if camera.on_gripper else _EVERY]:
             origin, turn = (positions[number], axes[number]) if camera.on_gripper else (np.zeros(3), np.eye(3))
-            eye, eye_axes = origin + turn @ camera.position, turn @ camera.axes
+            eye = origin + turn @ camera.position
+            eye_axes = turn @ camera.axes
             homography = lens @ eye_axes.T @ np.hstack([np.eye(3), -eye[:, None]]) @ on_the_table
             clear = clear_of_things(view.labels, margin)[..., None]
             picture = np.concatenate([clip[number] * clear, clear], axis=-1, dtype=np.float32)

@@ -113,7 +113,8 @@ def _arm(found: Survey, servos: ServoFit, motions: list[Motion]) -> dict[str, An
 
 def _surroundings(found: Survey, folder: Path) -> dict[str, Any]:
     """Saves the photographs, and returns the settings that name them."""
-    scene, fitted = found.scene, {name: found.frames[name] for name in found.fits}
+    scene = found.scene
+    fitted = {name: found.frames[name] for name in found.fits}
     settings: dict[str, Any] = {"backgrounds": {}}
     for number, name in enumerate(name for name in fitted if not scene.cameras[name].on_gripper):
         settings["backgrounds"][name] = str(folder / f"background_{number}.png")
@@ -127,7 +128,9 @@ def _surroundings(found: Survey, folder: Path) -> dict[str, Any]:
 
 
 def _replay(env: dict[str, Any], found: Survey, places: list[dict[str, np.ndarray]], count: int) -> list[Outcome]:
-    scene, arm = found.scene, SO101Env(**files.without_variation(env) | {"image_size": 8})
+    scene = found.scene
+    unrendered: dict[str, Any] = files.without_variation(env) | {"image_size": 8}
+    arm = SO101Env(**unrendered)
     arm.render_on_step = arm.render_on_reset = False
     turns = {name: bool(symmetry) for name, symmetry in zip(scene.names, found.symmetries, strict=True)}
     recordings = list(zip(scene.motions, scene.carries, places, strict=True))[:count]

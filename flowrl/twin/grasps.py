@@ -41,7 +41,8 @@ def find_carries(motion: Motion, task: TaskFile) -> list[Carry]:
 
 def guess_places(arm: SO101Env, angles: np.ndarray, carries: list[Carry]) -> dict[str, np.ndarray]:
     """Each object's first (x, y, yaw), from an episode's true `angles`."""
-    data, places = mujoco.MjData(arm.model), dict[str, np.ndarray]()
+    data = mujoco.MjData(arm.model)
+    places = dict[str, np.ndarray]()
     for carry in carries:
         half = arm.extents[carry.name].half
         in_hand = np.array([_FIXED_JAW + half[:2].min() - GRASP_POINT[0], 0, 0])
@@ -56,7 +57,8 @@ def guess_places(arm: SO101Env, angles: np.ndarray, carries: list[Carry]) -> dic
 
 def first_contact(arm: SO101Env, motion: Motion, carry: Carry, place: np.ndarray) -> int:
     """The step from which the object may no longer be at its first `place`."""
-    data, half = mujoco.MjData(arm.model), arm.extents[carry.name].half
+    data = mujoco.MjData(arm.model)
+    half = arm.extents[carry.name].half
     steps = range(motion.sets_off, carry.steps.start)
     grasp_height = gripper_pose(arm.model, data, motion.angles[carry.steps.start])[0][2]
     for step in steps:

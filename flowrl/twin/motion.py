@@ -13,7 +13,8 @@ from flowrl.envs.so101.units import JointUnits
 
 _SQUEEZE = np.radians(2.5)  # by which stalled jaws stay wider than they are told to be
 _STALLED = np.radians(0.4)  # the most that they then move in a step
-_LONGEST_LAG, _SHORTEST_HOLD = 9, 9  # steps
+_LONGEST_LAG = 9  # steps
+_SHORTEST_HOLD = 9
 _SET_OFF = np.radians(3)  # from the first pose
 
 
@@ -36,7 +37,8 @@ class Motion:
 
     def holds(self) -> list[range]:
         """The steps in which the jaws stall on something, longest first."""
-        jaw, command = self.angles[:, -1], self.commands[:, -1]
+        jaw = self.angles[:, -1]
+        command = self.commands[:, -1]
         widest_lately = ndimage.maximum_filter1d(command, _LONGEST_LAG, origin=_LONGEST_LAG // 2)
         stalled = (jaw - widest_lately > _SQUEEZE) & (np.abs(np.gradient(jaw)) < _STALLED)
         stalled |= ndimage.binary_closing(stalled, np.ones(_SHORTEST_HOLD))

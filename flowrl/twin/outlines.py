@@ -23,7 +23,9 @@ _POINT_WEIGHT = 0.05  # against the priors, since neighbouring points share thei
 # The unknowns, in order: four joint zeros, the frames' lag, the table's height and the arm's slimness; then seven for
 # each camera; then three for each place.
 # Pan's zero turns the whole desk, so it cannot be seen, and the jaw's is found from the replays.
-_ZEROS, _SHARED, _PER_CAMERA = slice(1, 5), 7, 7
+_ZEROS = slice(1, 5)
+_SHARED = 7  # unknowns
+_PER_CAMERA = 7
 _SHARED_PRIOR = np.array([*np.radians([5] * 4), 2, 0.02, 0.003])  # standard deviations
 _CAMERA_STEP = np.array([0.05] * 3 + [0.1] * 4)  # only keeps a step short
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
@@ -59,7 +61,8 @@ def refine(
     """
     classifiers: dict[str, Classifier] = {}
     for _ in range(rounds):
-        edges, pixels = {}, {}
+        edges = {}
+        pixels = {}
         for name, share in reaches.items():
             pixels[name] = max(4, round(share * scene.cameras[name].size[0]))
             views = scene.views(name)
@@ -74,7 +77,9 @@ def refine(
 def _find_edges(
     scene: Scene, camera: str, frames: np.ndarray, views: list[View], classifier: Classifier, reach: int
 ) -> Edges:
-    lens, model, rng = scene.cameras[camera], scene.arm.model, np.random.default_rng(0)
+    lens = scene.cameras[camera]
+    model = scene.arm.model
+    rng = np.random.default_rng(0)
     found = [(np.empty((0, 2)), np.empty((0, 2)), *np.empty((5, 0)))]
     for number, (moment, frame, view) in enumerate(zip(scene.moments, frames, views, strict=True)):
         resting = [FIRST_OBJECT + scene.names.index(name) for name in sorted(moment.resting)]
@@ -84,9 +89,9 @@ def _find_edges(
             shifts = _shifts_to_the_edge(frame, view, label, pixels, normals, classifier, reach)
             columns, rows = pixels.T
             body = model.geom_bodyid[view.geoms[rows, columns]] * (label == ARM)
-            place = -1 if label == ARM else moment.episode * len(scene.names) + label - FIRST_OBJECT
+            owner = -1 if label == ARM else moment.episode * len(scene.names) + label - FIRST_OBJECT
             usable = np.isfinite(shifts) & (body != model.body("base").id)  # the base never leaves the background
-            parts = (pixels, normals, shifts, view.depth[rows, columns], body, place + 0 * body, number + 0 * body)
+            parts = (pixels, normals, shifts, view.depth[rows, columns], *np.broadcast_arrays(body, owner, number))
             found.append(tuple(part[usable] for part in parts))
     pixels, normals, shifts, depth, *indices = map(np.concatenate, zip(*found, strict=True))
     body, place, moments = (each.astype(int) for each in indices)
@@ -152,16 +157,20 @@ def _frames_in_the_mount(
     place: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The origin and the axes of each point's body or place, in the frame that the camera is mounted in."""
-    origins, axes = links[0][moment, body], links[1][moment, body]
+    origins = links[0][moment, body]
+    axes = links[1][moment, body]
     on_object = place >= 0
     x, y, yaw = scene.places.reshape(-1, 3)[place[on_object]].T
-    cos, sin, zero = np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)
+    cos = np.cos(yaw)
+    sin = np.sin(yaw)
+    zero = np.zeros_like(yaw)
     origins[on_object] = np.stack([x, y, zero + scene.table_height], axis=1)
     axes[on_object] = np.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], axis=1).reshape(-1, 3, 3)
     if not scene.cameras[camera].on_gripper:
         return origins, axes
     gripper = scene.arm.model.body("gripper").id
-    mount, mount_axes = links[0][moment, gripper], links[1][moment, gripper]
+    mount = links[0][moment, gripper]
+    mount_axes = links[1][moment, gripper]
     return np.einsum("pij,pi->pj", mount_axes, origins - mount), mount_axes.transpose(0, 2, 1) @ axes
 
 
@@ -195,7 +204,8 @@ def _step(scene: Scene, edges: Mapping[str, Edges], reaches: Mapping[str, int]) 
     links = scene.link_poses()
 
     def distances_after(columns: slice) -> np.ndarray:
-        moved, change = copy.copy(scene), np.zeros(len(scales))
+        moved = copy.copy(scene)
+        change = np.zeros(len(scales))
         change[columns] = _PROBE * scales[columns]
         _move(moved, change)
         moves_the_arm = change[:5].any()
@@ -228,7 +238,8 @@ def overlap(scene: Scene, camera: str, frames: np.ndarray, classifier: Classifie
     count = FIRST_OBJECT + len(scene.names)
     pixels = np.zeros((2, len(scene.motions), count))
     for moment, frame, view in zip(scene.moments, frames, scene.views(camera), strict=True):
-        seen, rendered = classifier.label(frame, stride=2), view.labels[::2, ::2]
+        seen = classifier.label(frame, stride=2)
+        rendered = view.labels[::2, ::2]
         both = np.bincount(seen[seen == rendered], minlength=count)
         either = np.bincount(seen.ravel(), minlength=count) + np.bincount(rendered.ravel(), minlength=count) - both
         pixels[:, moment.episode] += both, either
@@ -238,7 +249,9 @@ def overlap(scene: Scene, camera: str, frames: np.ndarray, classifier: Classifie
 def try_other_yaws(scene: Scene, frames: Mapping[str, np.ndarray], symmetries: np.ndarray) -> None:
     """An outline cannot turn far. So try each object half of its symmetry further, and keep what overlaps more."""
     classifiers = {name: classifier_for(scene, name, frames[name], scene.views(name), 4) for name in frames}
-    places, turns, scores = scene.places, np.array([0, 0.5]), []
+    places = scene.places
+    turns = np.array([0, 0.5])
+    scores = []
     for turn in turns:
         scene.places = places + np.outer(turn * symmetries, [0, 0, 1])
         counts = [overlap(scene, name, frames[name], classifier) for name, classifier in classifiers.items()]

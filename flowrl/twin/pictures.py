@@ -17,7 +17,8 @@ _ROWS = 3  # for each camera
 
 def cameras(found: Survey, twin: SO101Env) -> Image.Image:
     """Recorded frames from before the objects were touched, beside the twin's, and one over the other."""
-    scene, rows = found.scene, []
+    scene = found.scene
+    rows = []
     most = max(len(moment.resting) for moment in scene.moments)
     untouched = [number for number, moment in enumerate(scene.moments) if len(moment.resting) == most]
     for name, frames in found.frames.items():

@@ -1,5 +1,7 @@
 """Tells the arm, each object and the background apart in a camera's frames. It learns that from a rough estimate."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -8,10 +10,12 @@ from flowrl.twin.scene import BACKGROUND
 
 _BINS = 32  # for each channel
 _FLOOR = 0.02 / _BINS**3  # so that no colour is impossible
-_FRAMES_FOR_A_MEDIAN, _FEWEST_CLEAR = 60, 4
+_FRAMES_FOR_A_MEDIAN = 60
+_FEWEST_CLEAR = 4
 _STRIDE = 3  # pixels, when colours are counted
 _CHANGED = 28  # of 255, in some channel
-_SHADOW_DEPTH, _SHADOW_TINT = (0.45, 1.0), 0.06
+_SHADOW_DEPTH = (0.45, 1.0)
+_SHADOW_TINT = 0.06
 
 
 class Classifier:
@@ -24,7 +28,10 @@ class Classifier:
 
     def __init__(self, frames: np.ndarray, labels: np.ndarray, count: int, margin: int, is_fixed: bool) -> None:
         clear = np.stack([clear_of_things(each, margin) for each in labels])
-        self._background, self._seen = empty_desk(frames, clear) if is_fixed else (None, None)
+        self._background: Any = None
+        self._seen: Any = None
+        if is_fixed:
+            self._background, self._seen = empty_desk(frames, clear)
         frames, labels, clear = (each[:, ::_STRIDE, ::_STRIDE] for each in (frames, labels, clear))
         bins = _bin(frames)
         masks = [clear if label == BACKGROUND else labels == label for label in range(count)]

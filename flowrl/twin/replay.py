@@ -35,7 +35,8 @@ def replay_recording(
         if carry.place:
             key_steps.append(KeyStep(step=carry.steps[-1], beside=carry.place, turns=False))
     actions = np.vstack([motion.commands, [motion.commands[-1]] * HOLD_STEPS])  # it may end as soon as the goal holds
-    rng, failures = np.random.default_rng(motion.log.episode), []
+    rng = np.random.default_rng(motion.log.episode)
+    failures = []
     for tried in range(_TRIES):
         nudged = {name: place + rng.normal(0, _NUDGE) * (tried / _TRIES) ** 0.5 for name, place in places.items()}
         replay = Replay(
@@ -60,7 +61,8 @@ def replay_recording(
 def _play(env: SO101Env, replay: Replay, carries: list[Carry]) -> tuple[list[float], str | None]:
     """The jaw's reported angle in each step, and what went wrong."""
     set_up(env, replay)
-    jaw, failure = [], None
+    jaw: list[float] = []
+    failure = None
     checks = {carry.steps[len(carry.steps) // 4]: (carry.name, "the jaws missed the {}") for carry in carries}
     checks |= {carry.steps[-len(carry.steps) // 4]: (carry.name, "the {} slipped out of the jaws") for carry in carries}
     for step, action in enumerate(env.units.from_radians(np.array(replay.actions))):

@@ -16,7 +16,8 @@ from flowrl.twin.grasps import Carry, first_contact, guess_places
 from flowrl.twin.motion import Motion
 
 BACKGROUND, ARM, FIRST_OBJECT = 0, 1, 2  # the labels of pixels
-_APPROACHING, _CARRYING = 4, 3  # moments in each episode, besides its first
+_APPROACHING = 4  # moments in each episode, besides its first
+_CARRYING = 3
 _OUT_OF_SIGHT = np.array([0, 0, -50.0])
 
 
@@ -40,7 +41,9 @@ class Scene:
     """The attributes without an underscore are the estimate, and the fit changes them."""
 
     def __init__(self, arm: SO101Env, motions: Sequence[Motion], carries: Sequence[list[Carry]]) -> None:
-        self.arm, self.motions, self.carries = arm, motions, carries
+        self.arm = arm
+        self.motions = motions
+        self.carries = carries
         self.names = list(arm.extents)
         self.offsets = np.zeros(6)  # radians: true minus reported
         self.lag = 0.0  # steps by which the frames are older than the joint readings
@@ -64,7 +67,8 @@ class Scene:
         return places
 
     def _choose_moments(self, episode: int) -> list[Moment]:
-        motion, carries = self.motions[episode], self.carries[episode]
+        motion = self.motions[episode]
+        carries = self.carries[episode]
         if not carries:
             steps = np.linspace(0, len(motion.angles) - 1, 1 + _APPROACHING + _CARRYING)
             return [Moment(episode, int(step), frozenset()) for step in steps]
@@ -77,8 +81,8 @@ class Scene:
         first = carries[0]
         approach = np.interp(np.arange(_APPROACHING) + phase, [0, _APPROACHING], [motion.sets_off, touched[first.name]])
         carrying = np.interp(np.arange(_CARRYING) + phase, [0, _CARRYING], [first.steps[0], first.steps[-1]])
-        steps = sorted({0, *approach.astype(int).tolist(), *carrying.astype(int).tolist()})
-        return [Moment(episode, step, frozenset(n for n in known if step < touched.get(n, np.inf))) for step in steps]
+        chosen = sorted({0, *approach.astype(int).tolist(), *carrying.astype(int).tolist()})
+        return [Moment(episode, step, frozenset(n for n in known if step < touched.get(n, np.inf))) for step in chosen]
 
     def angles(self, moment: Moment) -> np.ndarray:
         """The true ones, when the frame was taken."""
@@ -88,21 +92,26 @@ class Scene:
 
     def link_poses(self) -> tuple[np.ndarray, np.ndarray]:
         """The position (moments, bodies, 3) and the axes (moments, bodies, 3, 3) of each body of the arm."""
-        model, data = self.arm.model, self.arm.data
-        positions, axes = np.empty((len(self.moments), model.nbody, 3)), np.empty((len(self.moments), model.nbody, 9))
+        model = self.arm.model
+        data = self.arm.data
+        positions = np.empty((len(self.moments), model.nbody, 3))
+        axes = np.empty((len(self.moments), model.nbody, 9))
         for number, moment in enumerate(self.moments):
             data.qpos[:6] = self.angles(moment)
             mujoco.mj_kinematics(model, data)
-            positions[number], axes[number] = data.xpos, data.xmat
+            positions[number] = data.xpos
+            axes[number] = data.xmat
         return positions, axes.reshape(*axes.shape[:2], 3, 3)
 
     def pose(self, moment: Moment) -> None:
         """Put the arm, the objects and the cameras as they were at this moment."""
-        model, data = self.arm.model, self.arm.data
+        model = self.arm.model
+        data = self.arm.data
         for name, place in zip(self.names, self.places[moment.episode], strict=True):
             self._put(name, *self._object_pose(moment, name, place))
         for name, camera in self.cameras.items():
-            model.camera(name).pos, model.camera(name).fovy = camera.position, camera.fovy
+            model.camera(name).pos = camera.position
+            model.camera(name).fovy = camera.fovy
             mujoco.mju_mat2Quat(model.camera(name).quat, camera.axes.ravel())
         data.qpos[:6] = self.angles(moment)
         mujoco.mj_kinematics(model, data)
@@ -113,7 +122,8 @@ class Scene:
         """Of its middle."""
         if np.isnan(place).any():
             return _OUT_OF_SIGHT, np.eye(3)
-        middle, axes = np.append(place[:2], self.table_height + self.arm.extents[name].half[2]), yaw_matrix(place[2])
+        middle = np.append(place[:2], self.table_height + self.arm.extents[name].half[2])
+        axes = yaw_matrix(place[2])
         for carry in self.carries[moment.episode]:
             if carry.name == name and moment.step >= carry.steps.start:
                 at_the_grasp = self.motions[moment.episode].angles[carry.steps.start] + self.offsets
@@ -124,7 +134,8 @@ class Scene:
         return middle, axes
 
     def _put(self, name: str, middle: np.ndarray, axes: np.ndarray) -> None:
-        position, quat = middle - axes @ self.arm.extents[name].middle, np.empty(4)
+        position = middle - axes @ self.arm.extents[name].middle
+        quat = np.empty(4)
         mujoco.mju_mat2Quat(quat, axes.ravel())
         self.arm.set_pose(name, position, quat)
 

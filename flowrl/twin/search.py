@@ -12,13 +12,19 @@ from flowrl.twin.camera import Camera, focal_length
 from flowrl.twin.pixels import moving_parts
 from flowrl.twin.scene import Scene
 
-_MOMENTS, _POINTS, _GRID_WIDTH = 48, 400, 40  # at which the arm is compared, in it, and across the picture
-_AZIMUTHS, _ELEVATIONS = np.radians(range(0, 360, 15)), np.radians([10, 30, 50, 70, 88])
-_DISTANCE, _FOVYS = 0.55, (35, 50, 70)
+_MOMENTS = 48  # at which the arm is compared
+_POINTS = 400  # in the arm
+_GRID_WIDTH = 40  # cells across the image
+_AZIMUTHS = np.radians(range(0, 360, 15))
+_ELEVATIONS = np.radians([10, 30, 50, 70, 88])
+_DISTANCE = 0.55
+_FOVYS = (35, 50, 70)
 _STEPS = np.diag([0.2, 0.15, 0.15, 0.15, 0.03, 0.03, 0.3])  # of the simplex: see `_orbit`
 _KEPT = (10, 3, 1)  # candidates, in each round of the search
-_TINT, _SHADE = 0.09, 1.0  # how far an object's pixels may be from its colour: in chromaticity, and in log brightness
-_SMALLEST_BLOB, _FEWEST_BLOBS = 20, 6  # pixels, and frames
+_TINT = 0.09  # how far an object's pixels may be from its colour, in chromaticity
+_SHADE = 1.0  # and in log brightness
+_SMALLEST_BLOB = 20  # pixels
+_FEWEST_BLOBS = 6  # frames
 _BUSY = 0.7  # of the picture
 
 
@@ -31,10 +37,12 @@ def is_on_gripper(name: str, frames: np.ndarray) -> bool:
 
 def find_fixed_camera(scene: Scene, frames: np.ndarray) -> Camera:
     """The view from which the arm's movements best match what moves in the frames. What stays put cannot mislead it."""
-    rng, size = np.random.default_rng(0), frames.shape[1:3]
+    rng = np.random.default_rng(0)
+    size = frames.shape[1:3]
     chosen = rng.permutation(len(frames))[:_MOMENTS]
     points = _points_in_the_arm(scene, rng)[chosen].astype(np.float32)
-    middle, grid = points.mean((0, 1)), (_GRID_WIDTH, round(_GRID_WIDTH * size[0] / size[1]))
+    middle = points.mean((0, 1))
+    grid = (_GRID_WIDTH, round(_GRID_WIDTH * size[0] / size[1]))
     masks = moving_parts(frames[chosen])
     observed = np.stack([cv2.resize(mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA) for mask in masks])
     pattern = np.stack([cv2.GaussianBlur(mask, (0, 0), 0.8) for mask in observed - observed.mean(0)])
@@ -92,13 +100,15 @@ def _points_in_the_arm(scene: Scene, rng: np.random.Generator) -> np.ndarray:
 
 def find_gripper_camera(scene: Scene, frames: np.ndarray, colors: dict[str, np.ndarray]) -> Camera | None:
     """From where, and how large, the grasped object appears while the gripper comes towards it."""
-    size, gripper = frames.shape[1:3], scene.arm.model.body("gripper").id
+    size = frames.shape[1:3]
+    gripper = scene.arm.model.body("gripper").id
     positions, axes = (each[:, gripper] for each in scene.link_poses())
     sightings = []
     for number, moment in enumerate(scene.moments):
         name = scene.carries[moment.episode][0].name if moment.resting else None
         if name in moment.resting and name in colors and (blob := _blob(frames[number], colors[name])) is not None:
-            half, place = scene.arm.extents[name].half, scene.places[moment.episode, scene.names.index(name)]
+            half = scene.arm.extents[name].half
+            place = scene.places[moment.episode, scene.names.index(name)]
             middle = np.append(place[:2], scene.table_height + half[2])
             across = np.sqrt(2 * (half * np.roll(half, 1)).sum())  # the root of a box's mean silhouette
             sightings.append([*(middle - positions[number]) @ axes[number], *blob, across])
@@ -125,7 +135,8 @@ def find_gripper_camera(scene: Scene, frames: np.ndarray, colors: dict[str, np.n
 
 def _blob(frame: np.ndarray, color: np.ndarray) -> tuple[float, float, float] | None:
     """The centre and the width of the largest patch of this colour, unless the picture cuts it off."""
-    pixels, wanted = frame + np.float32(4), 255 * color + 4
+    pixels = frame + np.float32(4)
+    wanted = 255 * color + 4
     brightness = pixels.sum(-1)
     tint = np.linalg.norm(pixels / brightness[..., None] - wanted / wanted.sum(), axis=-1)
     alike = (tint < _TINT) & (np.abs(np.log(brightness / wanted.sum())) < _SHADE)

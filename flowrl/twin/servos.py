@@ -15,7 +15,8 @@ from flowrl.envs.so101.servos import Servos
 from flowrl.envs.so101.units import JOINTS
 from flowrl.twin.motion import Motion
 
-_FITTED, _CHECKED = 3, 3  # episodes
+_FITTED = 3  # episodes
+_CHECKED = 3
 _LONGEST_DELAY = 15  # steps
 _TYPICAL = np.array([15.0] * 6 + [0.7] * 6 + [1.0])  # stiffness, damping, and backlash in degrees
 _RANGE = np.log([70] * 6 + [10] * 6 + [8])  # either way
@@ -62,7 +63,8 @@ class _FreeArm:
 
 
 def fit_servos(motions: Sequence[Motion]) -> ServoFit:
-    arm, fitted = _FreeArm(), motions[:_FITTED]
+    arm = _FreeArm()
+    fitted = motions[:_FITTED]
     checked = motions[_FITTED : _FITTED + _CHECKED] or fitted
     # A joint's stiffness and damping hardly move the others, so all six can be varied in one replay.
     by_joint = np.hstack([np.eye(6), np.eye(6), np.ones((6, 1))])

@@ -19,7 +19,8 @@ _AROUND = 0.03  # metres that clutter keeps from an object
 def first_places(found: Survey) -> list[dict[str, np.ndarray]]:
     """Each episode's (x, y, yaw) by object. Of the yaws that look alike, this takes the one that the jaws grasped."""
     scene = found.scene
-    places, guessed = scene.places.copy(), scene.guessed_places()
+    places = scene.places.copy()
+    guessed = scene.guessed_places()
     grasped = {carry.name for carries in scene.carries for carry in carries}
     for number, (name, symmetry) in enumerate(zip(scene.names, found.symmetries, strict=True)):
         yaws = places[:, number, 2]

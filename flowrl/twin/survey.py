@@ -68,7 +68,8 @@ def survey(
     fixed = {name: clip for name, clip in frames.items() if not scene.cameras[name].on_gripper}
     for name in sorted(fixed.keys() - found.keys()):
         log.info("Searching for the fixed camera %r.", name)
-        scene.cameras[name], found[name] = search.find_fixed_camera(scene, frames[name]), frames[name]
+        scene.cameras[name] = search.find_fixed_camera(scene, frames[name])
+        found[name] = frames[name]
     given = {
         name: np.array(thing.rgba[:3]) for name, thing in task.objects.items() if "color" in thing.model_fields_set
     }
@@ -79,7 +80,8 @@ def survey(
         log.info("Searching for the camera %r on the gripper.", name)
         colors = {thing: color for thing, color in result.colors.items() if thing} | given
         if camera := search.find_gripper_camera(scene, frames[name], colors):
-            scene.cameras[name], found[name] = camera, frames[name]
+            scene.cameras[name] = camera
+            found[name] = frames[name]
     if not found:
         return result
 

@@ -28,6 +28,17 @@ def test_every_name_can_still_be_imported():
         from flowrl.noise import Pink  # noqa: F401
 
 
+def test_its_functions_still_give_what_they_gave():
+    from flowrl.rates import describe, paired_test, rate, wilson
+
+    assert wilson(50, 100) == pytest.approx((0.404, 0.596), abs=1e-3)
+    figures = rate([True, False, True, True])
+    assert (figures["successes"], figures["episodes"]) == (3, 4)
+    from_json = {"successes": 3, "episodes": 4, "ci95": figures["ci95"]}
+    assert describe(figures) == describe(from_json) == "75.0% (3/4, 95% interval 30.1% to 95.4%)"
+    assert paired_test([True] * 6, [False] * 6)["p_value"] == pytest.approx(2 / 2**6)
+
+
 def test_the_example_in_its_manual_runs_unchanged(monkeypatch):
     """Only the default budget is cut."""
     from flowrl.evaluation.scoring import ScoringConfig
@@ -42,6 +53,12 @@ def test_the_example_in_its_manual_runs_unchanged(monkeypatch):
     assert isinstance(names["summary"], dict)
     assert (names["summary"]["train_episodes"], names["summary"]["final"]["episodes"]) == (16, 4)
     assert Path("checkpoints/mine/last/model.safetensors").is_file()
+
+    from flowrl.comparison import summarise, table
+    from flowrl.rates import describe
+
+    assert "/4, 95% interval" in describe(names["summary"]["final"])
+    assert "| mine | 0 |" in table({"mine": summarise({0: names["summary"]})})
 
 
 def test_its_learned_rewards_and_grpo_still_train(tiny):

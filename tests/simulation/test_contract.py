@@ -82,8 +82,8 @@ def test_harmless_habits_give_the_plain_envs_episodes(kind, habits):
 @pytest.mark.parametrize(
     ("habit", "warning"),
     [
-        ("unseeded", "gives other starts"),
-        ("fixed start", "the same start"),
+        ("unseeded", "gives other initial states"),
+        ("fixed start", "the same initial state"),
         ("solved", "from the start"),
         ("nan", "NaN"),
     ],

@@ -40,7 +40,7 @@ def test_a_clear_drop_goes_back_to_the_best_with_a_smaller_step(tiny, tmp_path, 
 def test_a_collapse_that_validation_missed_fails_the_run(tiny, tmp_path, push, capsys):
     push(0, -9)
     assert run_command("train", toy_arguments(tiny, "run", *SETTINGS, "eval.validation_episodes=0")) == 1
-    assert "WORSE than the start" in capsys.readouterr().out
+    assert "WORSE than the initial policy" in capsys.readouterr().out
     assert json.loads((tmp_path / "run/summary.json").read_text())["recommended"] == "start"
 
 

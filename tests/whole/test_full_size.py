@@ -41,8 +41,11 @@ def test_the_real_backbone_starter_through_the_coach_and_lerobot_eval(tmp_path, 
     torch.set_num_threads(threads.cores())
     assert run_command("starter", ["recipe=real", "dir=start", "episodes=3", "expert_steps=10"]) == 0
     budget = ["train.iterations=1", "train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0"]
-    coach = ["algo=coach", "algo.practice_rounds=1", "algo.teach_steps=4"]
+    assert run_command("demos", ["env=so101_pick", "simulator_state=true", "episodes=30", "dir=data"]) == 0
+    coach = ["algo=coach", "algo.demonstrations=data", "algo.practice_rounds=1", "algo.teach_steps=4"]
     assert run_command("train", ["policy.path=start", "run.dir=run", *budget, *coach]) == 0
+    before, after = load("start").trained(), load("run").trained()
+    assert sum(not weight.equal(after[name]) for name, weight in before.items()) > len(before) / 2
     assert json.loads((tmp_path / "run/summary.json").read_text())["as_trained"]["episodes"] == 2
     stock(f"{capsys.readouterr().out.splitlines()[-1]} --output_dir=out", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.locate import starter_folder
 from flowrl.envs.suite import LeRobotSuite
 from support.commands import run_command, stock
 from support.models import flow, flowrl_actions, load, save_smolvla, stock_actions
-from support.toy import toy
+from support.toy import Toy, toy
 
 
 def first_recorded_chunks(recordings):
@@ -189,6 +190,10 @@ def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypat
     raw, processed = toy()().reset(seed=4)[0], suite.reset(seed=4)[0]
     np.testing.assert_allclose(processed["agent_pos"], raw["agent_pos"] + 0.5)
     np.testing.assert_array_equal(processed["pixels"]["top"], raw["pixels"]["top"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Toy, "privileged_state", lambda _: np.ones(1025), raising=False)
+        with pytest.raises(FlowRLError, match="1,025 numbers of simulator state"):
+            suite.privileged_state()
 
     arguments = [
         f"policy.path={tiny}",

@@ -117,7 +117,8 @@ class SmolVLAAdapter(Adapter):
         noise = torch.randn(1, *self.noise_shape, generator=generator).to(self.device)
         if stock:
             return self.policy.predict_action_chunk(batch, noise=noise)[:, : self.length].cpu()
-        velocity, x = self.velocity(self.encode(batch)), noise[:, None, : self.length]
+        velocity = self.velocity(self.encode(batch))
+        x = noise[:, None, : self.length]
         for step in range(self.steps):
             x = self.step(x, velocity(x, torch.tensor([[1 - step / self.steps]], device=self.device)))
         return self._to_robot(x[:, 0, :, : self.action_size]).cpu()

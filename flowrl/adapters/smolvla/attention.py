@@ -73,7 +73,8 @@ def _by_kernel(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None) -> T
 def _by_products(query: Tensor, shared: Pair, bias: Tensor, own: Pair | None) -> Tensor:
     """With so few keys a CPU's fused kernel is slower, and it would work out gradients for the frozen ones too."""
     query, by_step = query.contiguous().float(), query.shape[2:4]
-    shared, own = (shared[0].float(), shared[1].float()), own and (own[0].float(), own[1].float())
+    shared = (shared[0].float(), shared[1].float())
+    own = own and (own[0].float(), own[1].float())
     scores = (query.flatten(2, 3) @ shared[0].mT).unflatten(2, by_step)
     if own is not None:
         scores = torch.cat([scores, query @ own[0].mT], dim=-1)

@@ -33,12 +33,16 @@ def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
     """Run the backbone on a preprocessed batch."""
     tokens, mask = _embed(policy, batch)
     text = policy.model.vlm_with_expert.get_vlm_model().text_model
-    dtype, attention = text.norm.weight.dtype, text.layers[0].self_attn
+    dtype = text.norm.weight.dtype
+    attention = text.layers[0].self_attn
     visible = mask[:, None].repeat(1, mask.shape[1], 1)
     visible[:, :-1, -1] = False  # only the state token, which is last, sees the state
     bias = mask_bias(visible, attention.num_key_value_groups, dtype)
     turn = rotation(mask.cumsum(1) - 1, attention.head_dim)
-    hidden, read, keys, values = tokens[:, None], expert_layers(policy.model), [], []
+    hidden = tokens[:, None]
+    read = expert_layers(policy.model)
+    keys = []
+    values = []
     for index, layer in enumerate(text.layers):
         normed = rms_norm(layer.input_layernorm, hidden).to(dtype)
         query, key, value = (_heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj"))
@@ -53,7 +57,8 @@ def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
 
 def _embed(policy: Any, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
     """The prefix tokens and their mask. Positions count real tokens only, so leaving padding out changes nothing."""
-    model, both = policy.model, policy.model.vlm_with_expert
+    model = policy.model
+    both = policy.model.vlm_with_expert
     images, _ = policy.prepare_images(batch)
     present = sum(key in batch for key in policy.config.image_features)
     state = model.state_proj(policy.prepare_state(batch))[:, None]
@@ -96,7 +101,8 @@ class FusedVelocity:
     """The expert, bound to one prefix and one chunk length. Its layers compute in `dtype`, and the rest in fp32."""
 
     def __init__(self, model: Any, prefix: Prefix, length: int, dtype: torch.dtype = torch.float32) -> None:
-        self._model, self._dtype = model, dtype
+        self._model = model
+        self._dtype = dtype
         both = model.vlm_with_expert
         every = both.self_attn_every_n_layers
         self._layers = []
@@ -110,10 +116,12 @@ class FusedVelocity:
             self._layers.append((layer, crosses, (key.contiguous(), value.contiguous())))
 
         positions = torch.arange(length, device=prefix.mask.device)[None]
-        head_size, group = layer.self_attn.head_dim, layer.self_attn.num_key_value_groups
+        head_size = layer.self_attn.head_dim
+        group = layer.self_attn.num_key_value_groups
         self._cross_turn = rotation(positions, head_size)
         self._self_turn = rotation(positions + prefix.mask.sum(1, keepdim=True), head_size)
-        seen, causal = prefix.mask[:, None], (positions <= positions.T).expand(len(prefix), -1, -1)
+        seen = prefix.mask[:, None]
+        causal = (positions <= positions.T).expand(len(prefix), -1, -1)
         self._cross_bias = mask_bias(seen, group, dtype)
         self._self_bias = mask_bias(torch.cat([seen.expand(-1, length, -1), causal], dim=-1), group, dtype)
 
@@ -131,7 +139,8 @@ class FusedVelocity:
         return self._model.action_out_proj(rms_norm(self._model.vlm_with_expert.lm_expert.norm, hidden.float()))
 
     def _embed(self, x: Tensor, t: Tensor) -> Tensor:
-        model, mixer = self._model, self._model.action_time_mlp_in
+        model = self._model
+        mixer = self._model.action_time_mlp_in
         width = mixer.out_features
         time = create_sinusoidal_pos_embedding(t, width, model.config.min_period, model.config.max_period, t.device)
         action_weight, time_weight = mixer.weight.split(width, dim=1)

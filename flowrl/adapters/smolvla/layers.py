@@ -20,7 +20,8 @@ def in_dtype(module: Any, dtype: torch.dtype) -> Any:
 
 def rms_norm(module: Any, x: Tensor) -> Tensor:
     """`module(x)`. torch has a fused kernel for this on a GPU only."""
-    weight, epsilon = module.weight.to(x.dtype), module.variance_epsilon
+    weight = module.weight.to(x.dtype)
+    epsilon = module.variance_epsilon
     if not x.is_cpu or x.dtype != torch.float32:
         return F.rms_norm(x, weight.shape, weight, epsilon)
     scale = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True).square_().div_(len(weight))

@@ -13,6 +13,8 @@ _MANY_ROWS = 256  # with these, a faster product outweighs writing its result an
 
 def linear(module: Any, x: Tensor) -> Tensor:
     """`module(x)`. Where a large weight has a `.grad` already, the backward pass adds to it in place."""
+    if type(module) is not torch.nn.Linear:  # a wrapper, such as LoRA's, computes more than its `weight` says
+        return module(x)
     weight = module.weight
     if weight.numel() < _LARGE and not (x.numel() * len(weight) >= MUCH_WORK and mkl_lags(x)):
         return module(x)
@@ -25,8 +27,9 @@ def linear(module: Any, x: Tensor) -> Tensor:
 
 def activated(mlp: Any, x: Tensor) -> Tensor:
     """The first half of a vision layer's MLP. oneDNN applies the GELU to each block while it is still in the cache."""
-    weight, fits = mlp.fc1.weight, not torch.is_grad_enabled() and mlp.config.hidden_act == "gelu_pytorch_tanh"
-    if fits and weight.numel() >= _LARGE and suits_onednn(x):
+    weight = mlp.fc1.weight
+    fits = not torch.is_grad_enabled() and mlp.config.hidden_act == "gelu_pytorch_tanh"
+    if fits and type(mlp.fc1) is torch.nn.Linear and weight.numel() >= _LARGE and suits_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, mlp.fc1.bias, "gelu", [], "tanh")
     return mlp.activation_fn(mlp.fc1(x))
 
@@ -42,7 +45,9 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        (x, weight), (for_x, for_weight, for_bias), of_weight = ctx.saved_tensors, ctx.needs_input_grad, None
+        (x, weight) = ctx.saved_tensors
+        (for_x, for_weight, for_bias) = ctx.needs_input_grad
+        of_weight = None
         if for_weight and ctx.total is None:
             of_weight = product(gradient.T, x.T)
         elif for_weight and suits_onednn(x) and len(x) >= _MANY_ROWS:

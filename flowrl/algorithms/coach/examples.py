@@ -51,7 +51,8 @@ def demonstrate(source: Source, tries: int, player: Player, stop: Stop) -> list[
 
 @torch.no_grad()
 def of_demonstrations(trajectories: list[Trajectory], adapter: Adapter) -> Examples:
-    inputs, chunks = [], []
+    inputs = []
+    chunks = []
     for each in trajectories:
         steps = len(each.actions)
         instructions = [each.instruction] * steps

@@ -101,14 +101,17 @@ class Teacher(nn.Module):
 
     def clone(self, examples: Examples, rng: np.random.Generator) -> None:
         """Fit the base, and the scaling of the inputs."""
-        inputs, chunks, steps = examples.inputs, examples.chunks, examples.steps
+        inputs = examples.inputs
+        chunks = examples.chunks
+        steps = examples.steps
         state_size = len(self.hold)
         self.mean.copy_(inputs.mean(0))
         spread = inputs.std(0, correction=0)
         varying = spread[spread > 1e-6 * spread.max()]
         self.std.copy_(spread.clamp_min(_SMALLEST_SPREAD * varying.median() if len(varying) else 1))
         # Where actions are positions, a chunk begins where the joints are. Where they are steps, this comes out near 0.
-        state, first_actions = self.standardise(inputs)[:, :state_size], chunks[:, 0]
+        state = self.standardise(inputs)[:, :state_size]
+        first_actions = chunks[:, 0]
         self.hold.copy_(torch.linalg.solve(state.T @ state + torch.eye(state_size), state.T @ first_actions))
         last_layer = self.copy[-1]
         assert isinstance(last_layer, nn.Linear)

@@ -32,7 +32,9 @@ class MicroBatches:
     """Adds the gradient of a loss that is a sum over rows, as many rows at a time as fit in `budget_gb`."""
 
     def __init__(self, model: nn.Module, budget_gb: float) -> None:
-        self._model, self._budget, self._bytes_per_row = model, budget_gb * GB, 0
+        self._model = model
+        self._budget = budget_gb * GB
+        self._bytes_per_row = 0
 
     def backward(self, loss_of: Callable[[Tensor], Tensor], rows: Tensor, weight: float) -> Tensor:
         """Returns the loss, without its `weight`."""

@@ -21,7 +21,8 @@ _FIT_CONSTANT = 0.9031
 _FIT_WEIGHTS = torch.tensor([0.007578, 0.1629])
 _FIT_SHIFTS = torch.tensor([[1.471e-5], [0.008062]])
 _ADAMW_RMS = 0.2  # of a typical AdamW step, in units of its learning rate
-_WHOLE_UP_TO, _STRIP = 256, 128  # rows or columns, whichever are fewer
+_WHOLE_UP_TO = 256  # rows or columns, whichever are fewer
+_STRIP = 128
 
 
 def is_hidden_matrix(name: str, weight: Tensor) -> bool:
@@ -40,7 +41,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         found_inf = self.found_inf.to(self.param_groups[0]["params"][0].device)
-        skip, taken = found_inf.bool(), 1 - found_inf
+        skip = found_inf.bool()
+        taken = 1 - found_inf
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:

@@ -24,7 +24,8 @@ class Rounding:
         self._round()
         generator = torch.Generator().manual_seed(0)
         for name, weight in self._weights.items():
-            dtype, remainder = self._dtypes[name], self.remainders[name]
+            dtype = self._dtypes[name]
+            remainder = self.remainders[name]
             gap = torch.finfo(dtype).eps * 2.0 ** (weight.cpu().frexp().exponent - 1)
             offset = (gap * (torch.rand(weight.shape, generator=generator) - 0.5)).to(weight.device)
             harmless = (weight + offset).to(dtype) == weight  # the gap below a power of two is narrower

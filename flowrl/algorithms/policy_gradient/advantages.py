@@ -28,7 +28,8 @@ def gae(rewards: np.ndarray, values: np.ndarray, gamma: float, lam: float) -> np
     out of it is a failure it can predict. A chunk that was cut short is one decision like any other.
     """
     errors = rewards + gamma * np.append(values[1:], 0) - values
-    advantages, running = np.empty_like(errors), 0.0
+    advantages = np.empty_like(errors)
+    running = 0.0
     for decision in reversed(range(len(errors))):
         advantages[decision] = running = errors[decision] + gamma * lam * running
     return advantages

@@ -37,8 +37,12 @@ class Learner:
         micro_batch_gb: float = 2.0,
         world: World | None = None,
     ) -> None:
-        self.policy, self.config, self.estimator, self.lr = policy, config, estimator, config.lr
-        self._train_steps, self._world = train_steps, world or World()
+        self.policy = policy
+        self.config = config
+        self.estimator = estimator
+        self.lr = config.lr
+        self._train_steps = train_steps
+        self._world = world or World()
         sigmas = [weight for weight in policy.noise.parameters() if weight.requires_grad]
         self.optimiser = Optimiser(policy.adapter, self._world, config.optimizer == "muon", _ADAM_SHARE, extra=sigmas)
         self.objective = Objective(policy, config, micro_batch_gb, self._world)
@@ -63,7 +67,8 @@ class Learner:
         if not minibatches:
             return metrics
 
-        decay, limit = SCHEDULES[config.schedule](progress) * step_scale, config.kl_limit * step_scale**2
+        decay = SCHEDULES[config.schedule](progress) * step_scale
+        limit = config.kl_limit * step_scale**2
         self.optimiser.set_lr(decay * self.lr, decay * config.noise_lr)
         before = self.optimiser.snapshot()
         metrics |= {"update/lr": self.lr * decay} | self._descend(rollout, minibatches, limit, rng)
@@ -94,7 +99,8 @@ class Learner:
     def _descend(
         self, rollout: Exploration, minibatches: list[Decisions], kl_limit: float, rng: np.random.Generator
     ) -> dict[str, float]:
-        averaged, added = defaultdict(list), defaultdict(list)
+        averaged = defaultdict(list)
+        added = defaultdict(list)
         for minibatch in minibatches:
             other_losses = self.optimiser.begin(rng)
             totals = self.objective(rollout, minibatch)

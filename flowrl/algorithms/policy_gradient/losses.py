@@ -12,7 +12,8 @@ DUAL_CLIP = 3.0
 
 def pool_log_ratio(log_ratio: Tensor, mask: Tensor, ratio: str) -> tuple[Tensor, Tensor]:
     """Join the counted elements' log-ratios per element, step or chunk. Returns them and which of them count."""
-    log_ratio, axes = torch.where(mask, log_ratio, 0), RATIO_AXES[ratio]
+    log_ratio = torch.where(mask, log_ratio, 0)
+    axes = RATIO_AXES[ratio]
     return (log_ratio.sum(axes, keepdim=True), mask.any(axes, keepdim=True)) if axes else (log_ratio, mask)
 
 

@@ -32,7 +32,7 @@ def draw_minibatches(
     replayed_steps: int,
     rng: np.random.Generator,
 ) -> Iterator[Decisions]:
-    """All epochs' minibatches. They are drawn over all ranks' decisions, so sharding does not change them."""
+    """All epochs' minibatches. They are sampled over all ranks' decisions, so sharding does not change them."""
     table = [
         (episode.rank, record.row, executed)
         for episode in episodes

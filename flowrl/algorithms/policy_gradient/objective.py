@@ -47,7 +47,10 @@ class Totals:
 
 class Objective:
     def __init__(self, policy: FlowRL, config: PolicyGradientConfig, micro_batch_gb: float, world: World) -> None:
-        self._policy, self._config, self._budget, self._world = policy, config, micro_batch_gb * GB, world
+        self._policy = policy
+        self._config = config
+        self._budget = micro_batch_gb * GB
+        self._world = world
         anchored = config.anchor or (config.shape_anchor and policy.noise.modes < policy.noise.positions)
         self.anchor = FlowRL(policy.adapter.twin(), policy.noise) if anchored else None
         self.bytes_per_decision = 0
@@ -79,7 +82,9 @@ class Objective:
 
     def _loss(self, rollout: Exploration, decisions: Decisions, ratios: int, elements: int) -> tuple[Tensor, Totals]:
         """`ratios` and `elements` count the whole minibatch, so the parts add up to its mean however it is cut."""
-        config, noise, device = self._config, self._policy.noise, self._policy.adapter.device
+        config = self._config
+        noise = self._policy.noise
+        device = self._policy.adapter.device
         prefix = rollout.prefixes.gather(decisions.row.tolist())
         chain = rollout.chain.select(decisions.row, decisions.steps).map(lambda tensor: to_device(tensor, device))
         mask = to_device(self._mask(decisions).contiguous(), device)

@@ -83,7 +83,7 @@ def geometric(steps: Sequence[int], first: float, last: float) -> dict[int, floa
 @dataclass
 class NoiseConfig:
     learn: bool = True
-    train_steps: int | None = None  # replay this many of the noisy steps, drawn per decision and epoch; unset: all
+    train_steps: int | None = None  # replay this many of the noisy steps, sampled per decision and epoch; unset: all
     final_scale: float = 1.0  # all sigmas are scaled from 1 to this over the run
     calibrate: bool = False
     calibration_episodes: int = 96  # for each of five rounds

@@ -19,7 +19,8 @@ class ScoreCache:
     """`key` holds everything that the scores depend on. Files are written whole or not at all."""
 
     def __init__(self, root: Path, key: dict[str, Any], episodes: Episodes) -> None:
-        self._key, self._episodes = {"format_version": FORMAT_VERSION} | key, episodes
+        self._key = {"format_version": FORMAT_VERSION} | key
+        self._episodes = episodes
         self.folder = root / hashlib.sha256(json.dumps(self._key, sort_keys=True).encode()).hexdigest()[:16]
         (self.folder / "episodes").mkdir(parents=True, exist_ok=True)
 

@@ -18,7 +18,8 @@ class Episodes:
     """`name` is a folder or a hub id. Of each episode, every `stride`-th frame and the last are scored."""
 
     def __init__(self, name: str, stride: int) -> None:
-        self.root, self._stride = Path(name).expanduser(), stride
+        self.root = Path(name).expanduser()
+        self._stride = stride
         if not self.root.exists():
             self.root = download(name, repo_type="dataset")
         info = self.root / "meta/info.json"

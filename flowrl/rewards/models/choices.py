@@ -87,7 +87,8 @@ def _neighbours(module: ModuleType | None) -> list[Path]:
     """The source files in and under a module's folder that it imports, itself or through those."""
     if not (source := getattr(module, "__file__", None)):
         return []
-    found, waiting = {source}, [module]
+    found = {source}
+    waiting = [module]
     while waiting:
         for used in map(inspect.getmodule, list(vars(waiting.pop()).values())):
             file = getattr(used, "__file__", None) or source

@@ -39,7 +39,8 @@ class ClassifierScorer(MomentScorer):
         }
         names = [camera_name(key) for key in self._sizes]
         require(cameras.keys() <= set(names), f"reward.cameras names {list(cameras)}. Use the classifier's: {names}.")
-        self._cameras, self._device = cameras, device
+        self._cameras = cameras
+        self._device = device
         files = sorted(folder.glob("*_preprocessor.json"))
         require(files, f"{folder} has no preprocessor, so its normalisation is unknown. Copy the whole folder again.")
         with loading(folder):
@@ -52,7 +53,8 @@ class ClassifierScorer(MomentScorer):
     def predict(self, moments: Sequence[Moment]) -> dict[str, Tensor]:
         batch = {}
         for key, size in self._sizes.items():
-            camera, present = self._cameras.get(camera_name(key), camera_name(key)), list(moments[0].frames)
+            camera = self._cameras.get(camera_name(key), camera_name(key))
+            present = list(moments[0].frames)
             require(
                 camera in present,
                 f"The classifier needs the camera {camera!r}, but there are {present}. Map it with "

@@ -19,7 +19,8 @@ from transformers import ResNetConfig, ResNetModel
 
 from flowrl.rewards.models.classifier import ENCODER
 
-_BATCH, _LR = 64, 3e-3
+_BATCH = 64
+_LR = 3e-3
 
 
 def fit_classifier(images: Mapping[str, Tensor], labels: Tensor, steps: int, folder: Path, home: Path) -> None:
@@ -34,7 +35,7 @@ def fit_classifier(images: Mapping[str, Tensor], labels: Tensor, steps: int, fol
 
     optimizer = torch.optim.AdamW(model.requires_grad_(True).train().parameters(), _LR, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1 - step / steps))
-    # Successful frames are few, so they are drawn as if there were at least a third of them.
+    # Successful frames are few, so they are sampled as if there were at least a third of them.
     weights = torch.where(labels, max(1.0, (~labels).sum().item() / labels.sum().item() / 2), 1.0)
     for _ in (bar := trange(steps, desc="Training the classifier", mininterval=2)):
         rows = torch.multinomial(weights, _BATCH, replacement=True)

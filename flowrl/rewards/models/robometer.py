@@ -21,7 +21,8 @@ from flowrl.rewards.models.loading import loading, read_reward_config
 from flowrl.rewards.scorer import Moment, MomentScorer
 
 PROCESSOR = "processor"
-_EMBEDDINGS, _LM_HEAD = "model.model.language_model.embed_tokens.weight", "model.lm_head.weight"
+_EMBEDDINGS = "model.model.language_model.embed_tokens.weight"
+_LM_HEAD = "model.lm_head.weight"
 
 # lerobot's encoder sets off these two for every batch. Neither affects its output.
 logging.getLogger("transformers.processing_utils").addFilter(lambda record: "processor_kwargs" not in str(record.msg))
@@ -37,7 +38,8 @@ class Robometer:
     def load(cls, folder: Path, device: torch.device) -> "Robometer":
         """Build on the meta device and take the stored tensors as they are, so that no weight is ever held twice."""
         require_package("qwen_vl_utils", "robometer")
-        config, stored = read_reward_config(folder, "robometer"), StoredTensors(folder)
+        config = read_reward_config(folder, "robometer")
+        stored = StoredTensors(folder)
         packed = nf4.is_packed(stored)
         with loading(folder):
             # lerobot's form lacks the rotary tables, so there the constructors have to compute them.
@@ -54,7 +56,8 @@ class Robometer:
                 use_multi_image=config.use_multi_image,
                 use_per_frame_progress_token=config.use_per_frame_progress_token,
             )
-        tokens, rows = len(encoder._processor.tokenizer), model.model.get_input_embeddings().num_embeddings
+        tokens = len(encoder._processor.tokenizer)
+        rows = model.model.get_input_embeddings().num_embeddings
         require(tokens <= rows, f"{folder} embeds {rows} tokens, but its tokenizer has {tokens}. Restore its config.")
         return cls(model.requires_grad_(False).to(device).eval(), encoder)
 
@@ -86,7 +89,9 @@ class RobometerScorer(MomentScorer):
 
     def __init__(self, robometer: Robometer, batch_size: int, camera: str | None = None, frames: int = 4) -> None:
         super().__init__(batch_size)
-        self._robometer, self._camera, self._frames = robometer, camera, frames
+        self._robometer = robometer
+        self._camera = camera
+        self._frames = frames
 
     def predict(self, moments: Sequence[Moment]) -> dict[str, Tensor]:
         model = self._robometer.model

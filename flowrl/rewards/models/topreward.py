@@ -22,12 +22,15 @@ class TOPRewardScorer(MomentScorer):
         self, folder: Path, device: torch.device, batch_size: int, camera: str | None, frames: int, floor: float
     ) -> None:
         super().__init__(batch_size)
-        self._camera, self._frames, self._floor = camera, frames, floor
+        self._camera = camera
+        self._frames = frames
+        self._floor = floor
         if read_json(folder / "config.json").get("model_type") == "qwen3_vl":
             config = TOPRewardConfig(vlm_name=str(folder), device="cpu")
         else:
             config = read_reward_config(folder, "topreward")
-        config.device, config.max_frames = str(device), None
+        config.device = str(device)
+        config.max_frames = None
         with loading(folder):
             self._model = TOPRewardModel(config).to(device).eval()
             self._pre, _ = make_topreward_pre_post_processors(config)

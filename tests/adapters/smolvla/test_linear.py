@@ -46,3 +46,12 @@ def test_attention_head_by_head_equals_the_fused_kernel(monkeypatch):
     monkeypatch.setattr(attention, "F", None)
     with torch.no_grad():
         torch.testing.assert_close(attention.attend_to_all(query, key, value), fused.transpose(1, 2).flatten(2))
+
+
+def test_a_wrapped_layer_is_called_however_large_it_is():
+    class Doubled(torch.nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    layer, x = Doubled(400, 400), torch.randn(3, 400)
+    assert linear(layer, x).equal(layer(x))
