@@ -5,6 +5,7 @@ Run it again with the same --dir to go on.
 
 import argparse
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +23,39 @@ from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import yaw_matrix
 from flowrl.eval import EvaluationConfig
 from flowrl.evaluation.scoring import evaluate
-from flowrl.rollout.actors import StockActor
+from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
 from flowrl.twin.motion import top_speed
 from hidden_desk import draw_desk, record
 
 PAN_AXIS = np.array([0.0388353, 0, 0])
-# For each size of policy: how it is cloned, the images that it takes, and how it is trained.
+
+
+@dataclass(frozen=True)
+class Size:
+    """A kind of policy, and the settings of each command for it."""
+
+    image_size: list[int]
+    cloning: list[str]
+    training: list[str]
+    cloning_with_replays: list[str]
+
+
 SIZES = {
-    "small": (["expert_steps=1500"], [48, 64], ["preset=small_policy"]),
-    "real": (
-        ["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"],
-        [96, 128],
-        ["train.iterations=14", "eval.episodes=32", "eval.validation_episodes=0"],
+    "small": Size(
+        image_size=[48, 64],
+        cloning=["expert_steps=1500"],
+        training=["preset=small_policy"],
+        cloning_with_replays=["episodes=200", "stride=3", "train_backbone=true"],
+    ),
+    "real": Size(
+        image_size=[96, 128],
+        cloning=["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"],
+        training=[
+            *("preset=small_policy", "algo.train_backbone=false", "algo.teach_steps=200"),
+            *("env.batch=32", "train.episodes=96", "eval.episodes=1", "eval.as_trained=false"),
+        ],
+        cloning_with_replays=["episodes=100", "stride=8"],
     ),
 }
 
@@ -62,20 +83,22 @@ def main() -> None:
 
 
 def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int) -> dict[str, Any]:
-    cloning, image_size, training = SIZES[size]
-    suffix, recordings = "" if size == "small" else f"_{size}", bench.folder / "recordings"
-    cloning = [*cloning, f"dataset={recordings}", f"seed={seed}"]
-    twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={image_size}"]
+    kind = SIZES[size]
+    suffix = "" if size == "small" else f"_{size}"
+    recordings = bench.folder / "recordings"
+    cloning = [*kind.cloning, f"dataset={recordings}", f"seed={seed}"]
+    twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={kind.image_size}"]
 
     start = bench.flowrl("starter", f"start{suffix}", *cloning)
-    run = bench.flowrl("train", f"run{suffix}", *twin, "algo=coach", *training, f"policy.path={start}", f"seed={seed}")
+    training = ["algo=coach", *kind.training, f"policy.path={start}", f"seed={seed}"]
+    run = bench.flowrl("train", f"run{suffix}", *twin, *training)
     played = {
         "after": at_the_desk(bench, world, f"after{suffix}", run, starts),
         "before": at_the_desk(bench, world, f"before{suffix}", start, starts),
         "zero_noise": at_the_desk(bench, world, f"zero_noise{suffix}", start, starts, zero_noise=True),
     }
-    going_on = [f"backbone={start}", "train_backbone=true"] if size == "small" else []
-    mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, "episodes=200", "stride=3", *going_on)
+    going_on = [f"backbone={start}"] if size == "small" else []
+    mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
     played["replay_clone"] = at_the_desk(bench, world, f"replays{suffix}", mixed, starts)
 
     summary = json.loads((run / "summary.json").read_text())
@@ -86,7 +109,7 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int
         **{name: percent(played[name]["outcomes"]) for name in ("before", "after", "zero_noise", "replay_clone")},
         "at_the_desk": {name: figures(each["outcomes"]) for name, each in played.items()},
         "paired": paired_test(played["after"]["outcomes"], played["before"]["outcomes"]).as_dict(),
-        "in_the_twin": {"before": summary["baseline"], "after": summary["final"]},
+        "in_the_twin": {"before": summary["baseline"], "after": summary["final"], "history": summary["history"]},
         "top_joint_speed": {"recordings": spread(speeds)}
         | {name: spread(each["speeds"]) for name, each in played.items()},
         "table_force": {name: spread(each["forces"]) for name, each in played.items()},
@@ -125,14 +148,19 @@ def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
 def at_the_desk(
     bench: Bench, world: dict[str, Any], name: str, policy: Path, starts: int, zero_noise: bool = False
 ) -> dict[str, list]:
-    """Each episode's outcome, top joint speed and force on the table, with stock lerobot's loader and sampling."""
+    """Each episode's outcome, top joint speed and force on the table.
+
+    A small policy is played by lerobot's own loader and sampling. lerobot would run the real backbone in bf16, which
+    most CPUs emulate at a seventh of the speed, so that is played by flowrl's forward pass, with the same weights.
+    """
     file = bench.folder / f"{name}_{starts}.json"
     if not file.exists():
         desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *bench.machine]
         config = cli.parse("eval", EvaluationConfig, [*desk, f"policy.path={policy}"])
         with build.pool(config.env) as pool:
             adapter = build.adapter(config.policy, pool.spec)
-            actor = StockActor(StockPolicy.of(adapter), adapter, zero_noise)
+            stock = StockPolicy.of(adapter)
+            actor = StockActor(stock, adapter, zero_noise) if stock.in_fp32 else FlowActor.of(adapter, zero_noise)
             episodes = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + starts)).episodes
         env = SO101Env(**world)
         speeds, forces = zip(

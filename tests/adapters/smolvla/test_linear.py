@@ -54,4 +54,4 @@ def test_a_wrapped_layer_is_called_however_large_it_is():
             return 2 * super().forward(x)
 
     layer, x = Doubled(400, 400), torch.randn(3, 400)
-    assert linear(layer, x).equal(layer(x))
+    assert layers.linear(layer, x).equal(layer(x))
