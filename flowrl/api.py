@@ -14,9 +14,11 @@ from flowrl.base import distributed
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build, compose
 from flowrl.config.schema import TrainingConfig, write_run
+from flowrl.data.checkpoint_info import CheckpointInfo
 from flowrl.reports.lerobot_command import lerobot_eval_command
 from flowrl.reports.summary import Summary
 from flowrl.rollout.player import Interrupted, Stop, never
+from flowrl.simulation import env_files
 from flowrl.simulation.contract import EnvFactory
 from flowrl.training import launch
 from flowrl.training.run_folder import RunFolder
@@ -37,7 +39,7 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
         make_env: Makes the env, in place of the one that the settings choose. Their batch and workers still apply.
         stop: Once it returns true, the run saves and raises `Interrupted`.
     """
-    checkpoint = config.policy.resolve()
+    checkpoint = CheckpointInfo.resolve(config.policy)
     config = replace(config, env=build.env_for(config.env, config.policy, checkpoint))
     with contextlib.ExitStack() as stack:
         world = stack.enter_context(distributed.join(config.policy.device))
@@ -46,8 +48,9 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
         )
         world.on_main(lambda: stack.enter_context(folder.claim(config.run.resume or launch.was_restarted())))
         pool = stack.enter_context(build.pool(config.env, make_env))
-        trainer = build.trainer(config, pool, folder, world, checkpoint)
+        trainer = build.trainer(config, pool, folder, world, checkpoint, stop)
         world.on_main(lambda: write_run(folder.path, config))
+        world.on_main(lambda: env_files.keep_copies(config.env, folder.path))
         log.info("Watch this run with: %s", shlex.join(["tensorboard", "--logdir", str(folder.path)]))
         try:
             summary = trainer.run(stop)
@@ -57,5 +60,6 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
                 "Stopped after iteration %d. To go on, repeat the command with: %s", trainer.progress.iteration, resume
             )
             raise
-    command = lerobot_eval_command(folder.last, build.recipe(config.env), config.env.batch, config.eval, pool.spec)
+    kept = build.recipe(env_files.with_copies(config.env, folder.path))
+    command = lerobot_eval_command(folder.last, kept, config.env.batch, config.eval, pool.spec)
     return replace(summary, checkpoint=str(folder.last), lerobot_command=None if make_env else command)

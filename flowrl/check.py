@@ -1,8 +1,13 @@
 """`python -m flowrl.check`: everything that can be known before training. It takes `flowrl.train`'s settings."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("check")
+
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +17,7 @@ from flowrl.base import memory, seeds
 from flowrl.base.errors import require, require_within
 from flowrl.config import build, cli
 from flowrl.config.schema import TrainingConfig
+from flowrl.data.checkpoint_info import CheckpointInfo
 from flowrl.evaluation.scoring import Evaluation, evaluate
 from flowrl.reports.check import CheckReport
 from flowrl.rewards.verdicts import verdict_metrics
@@ -19,6 +25,7 @@ from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import never
 from flowrl.rollout.records import Start
 
+_DEMOS_GB = 0.1  # all episodes are checked, but only so many of their frames are encoded
 _TRAINING_COPIES = 3  # of the trained weights: the optimiser's state, and the weights before an update
 
 
@@ -35,12 +42,15 @@ def check(config: CheckConfig) -> CheckReport:
     """Refuse what cannot work; measure and print the rest."""
     env_seeds = seeds.VALIDATION[-config.episodes :]
     budget = config.train
-    checkpoint = config.policy.resolve()
+    checkpoint = CheckpointInfo.resolve(config.policy)
     env = build.env_for(config.env, config.policy, checkpoint)
     with build.pool(env) as pool, tempfile.TemporaryDirectory() as scratch:
         player = build.training_player(pool, config.reward)
         adapter = build.adapter(config.policy, pool.spec, checkpoint)
-        algorithm = build.algorithm(config, adapter, player, Path(scratch))
+        sample = (
+            replace(config.demos, max_gb=min(config.demos.max_gb, _DEMOS_GB)) if config.demos.dataset else config.demos
+        )
+        algorithm = build.algorithm(replace(config, demos=sample), adapter, player, Path(scratch))
         clean, from_zero = (evaluate(player, FlowActor.of(adapter, zero), env_seeds) for zero in (False, True))
 
         algorithm.prepare(never)

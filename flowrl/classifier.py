@@ -1,5 +1,10 @@
 """`python -m flowrl.classifier`: train a small success classifier on the frames of a policy's own episodes."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("classifier")
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,5 +1,10 @@
 """`python -m flowrl.compare`: train several recipes on the same seeds, starts and budget."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("compare")
+
 import hashlib
 import re
 import shlex
@@ -13,11 +18,14 @@ from flowrl.base import threads
 from flowrl.base.errors import FlowRLError, require, require_within
 from flowrl.base.files import fingerprint, write_atomically
 from flowrl.checkpoints.locate import locate
-from flowrl.config import build, cli
+from flowrl.config import cli
+from flowrl.config.identity import essentials
 from flowrl.config.schema import TrainingConfig, as_yaml
 from flowrl.reports import comparison
 from flowrl.reports.summary import Summary
+from flowrl.simulation.env_files import env_fingerprint
 
+_REFUSED = 2  # a command's exit code
 _SAME_FOR_ALL = re.compile(r"[+~]*(seed|env|train|eval|run)[.=]")
 _RECIPES = (
     "PPO, smooth: noise=smooth",
@@ -57,9 +65,11 @@ def compare(config: CompareConfig) -> dict[str, comparison.Recipe]:
     folder.mkdir(parents=True, exist_ok=True)
     for job in jobs:
         stamp = Path(f"{job.folder}.fingerprint")
+        # A release with new settings changes the fingerprint too, so the run itself has the last word.
+        is_same = not (job.folder.exists() and stamp.exists()) or stamp.read_text() == job.fingerprint
         require(
-            not (job.folder.exists() and stamp.exists()) or stamp.read_text() == job.fingerprint,
-            f"The recipe {job.name!r} or its starting policy has changed since {job.folder} was trained. Delete that "
+            is_same or _resume(job, []) != _REFUSED,
+            f"The recipe {job.name!r}, its env or its starting policy has changed since {job.folder} was trained. Delete that "
             "folder, or choose another dir.",
         )
         write_atomically(stamp, job.fingerprint)
@@ -113,10 +123,11 @@ def plan(config: CompareConfig, folder: Path) -> list[Job]:
 
 def _fingerprint(name: str, arguments: list[str], shared: TrainingConfig) -> str:
     own = cli.parse("train", TrainingConfig, arguments)
-    same_env = build.essentials("env", own.env) == build.essentials("env", shared.env)
+    same_env = essentials("env", own.env) == essentials("env", shared.env)
     require(same_env, f"The recipe {name!r} changes the env, which has to be the same for all. Move that to `shared`.")
     start = locate(own.policy.path, own.policy.revision)
-    return hashlib.sha256((as_yaml(own) + fingerprint([start])).encode()).hexdigest()
+    files = env_fingerprint(own.env) or ""
+    return hashlib.sha256((as_yaml(own) + fingerprint([start]) + files).encode()).hexdigest()
 
 
 def _split(arguments: str) -> list[str]:
@@ -131,12 +142,16 @@ def _train(job: Job, limits: list[str]) -> Summary | None:
     summary = job.folder / "summary.json"
     if not summary.exists():
         print(f"Training {job.name}, seed {job.seed}\n", end="", flush=True)  # one write, as threads share stdout
-        run = [f"seed={job.seed}", f"run.dir={job.folder}", "run.resume=true"]
-        with open(f"{job.folder}.log", "a") as log:
-            subprocess.run(
-                [sys.executable, "-m", "flowrl.train", *limits, *job.arguments, *run], stdout=log, stderr=log
-            )
+        _resume(job, limits)
     return Summary.read(job.folder) if summary.exists() else None
+
+
+def _resume(job: Job, limits: list[str]) -> int:
+    """Returns the exit code."""
+    run = [f"seed={job.seed}", f"run.dir={job.folder}", "run.resume=true"]
+    command = [sys.executable, "-m", "flowrl.train", *limits, *job.arguments, *run]
+    with open(f"{job.folder}.log", "a") as log:
+        return subprocess.run(command, stdout=log, stderr=log).returncode
 
 
 if __name__ == "__main__":

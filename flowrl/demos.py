@@ -1,8 +1,14 @@
 """`python -m flowrl.demos`: record a scripted expert, a function or a checkpoint's successes as a `LeRobotDataset`."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("demos")
+
 import collections
 import functools
 import itertools
+import logging
 import re
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -31,6 +37,8 @@ from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.settings import EnvConfig
 from flowrl.simulation.simulator import as_vector, images_in
+
+log = logging.getLogger("flowrl.demos")
 
 
 @dataclass
@@ -64,6 +72,8 @@ def record(config: DemosConfig) -> Path:
     require(not root.exists(), f"{root} exists. Choose another dir.")
     simulator, spec = open_env(build.env_factory(env_config))
     with closing(simulator):
+        for warning in spec.warnings:
+            log.warning("Warning: %s", warning)
         require(spec.knows_success, "The env reports no success, so good episodes cannot be told. Set env.success.")
         require(spec.instruction, "The env has no instruction. Set env.instruction.")
         require(
@@ -89,6 +99,9 @@ def record(config: DemosConfig) -> Path:
         finally:
             dataset.finalize()  # without it, the episodes that were saved cannot be read
     print(f"Recorded {config.episodes} episodes, {successes} of them successful, as {repo_id} in {root}")
+    require(
+        successes or config.aim_error, f"The expert never succeeded, so {root} shows only failures. Check the task."
+    )
     return root
 
 

@@ -1,5 +1,10 @@
 """`python -m flowrl.diff a=A b=B`: where two checkpoints differ. It exits with 0 if equal, 1 if not, 2 on an error."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("diff")
+
 import itertools
 import sys
 import traceback

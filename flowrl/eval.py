@@ -1,5 +1,10 @@
 """`python -m flowrl.eval`: success with an interval, alone or paired with a baseline."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("eval")
+
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +17,8 @@ from flowrl.base.files import fresh_folder, write_atomically
 from flowrl.base.rates import Change, paired_test
 from flowrl.base.results import Result
 from flowrl.config import build, cli
-from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor
+from flowrl.data.checkpoint_info import CheckpointInfo
+from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor, require_long_chunks
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
 from flowrl.reports.video import film_grid
 from flowrl.rewards.settings import RewardConfig
@@ -43,14 +49,18 @@ def run(config: EvaluationConfig) -> EvalReport:
     scoring = config.eval
     if config.baseline is not None:
         policies = {"baseline": replace(config.policy, path=config.baseline, revision=None)} | policies
+    checkpoints = {name: CheckpointInfo.resolve(policy) for name, policy in policies.items()}
+    for checkpoint in checkpoints.values() if config.deploy.delay else ():
+        require_long_chunks(checkpoint.config.chunk_size, config.deploy.delay, "deploy.delay")
+    env = build.env_for(config.env, config.policy, checkpoints["policy"])
     played: dict[str, Evaluation] = {}
     zero_noise = None
     executed = {}
-    with distributed.join(config.policy.device) as world, build.pool(build.env_for(config.env, config.policy)) as pool:
+    with distributed.join(config.policy.device) as world, build.pool(env) as pool:
         folder = world.on_main(lambda: fresh_folder(config.dir, "outputs", "eval"))
         player = build.evaluation_player(pool, config.reward, world)
         for name, policy in policies.items():
-            adapter = build.adapter(policy, pool.spec)
+            adapter = build.adapter(policy, pool.spec, checkpoints[name])
             stock = StockPolicy.of(adapter)
             executed[name] = adapter.executed
             played[name] = evaluate(

@@ -1,9 +1,15 @@
 """`python -m flowrl.export`: write a checkpoint for deployment, verified and measured through stock lerobot."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("export")
+
 import logging
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.loading import PolicyConfig
@@ -16,6 +22,7 @@ from flowrl.checkpoints.checkpoint import load_model, read_config
 from flowrl.checkpoints.exact import make_exact
 from flowrl.checkpoints.locate import locate
 from flowrl.config import build, cli
+from flowrl.config.identity import essentials
 from flowrl.config.schema import read_run
 from flowrl.evaluation.parity import action_error, survival
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
@@ -25,6 +32,7 @@ from flowrl.reports.model_card import ExportReport, findings, model_card
 from flowrl.rewards.settings import RewardConfig
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
+from flowrl.simulation.env_files import by_content, env_fingerprint, with_copies
 from flowrl.simulation.settings import EnvConfig
 from flowrl.training.run_folder import find_run
 
@@ -56,6 +64,13 @@ class ExportConfig:
 def export(config: ExportConfig) -> ExportReport:
     run = find_run(locate(config.policy.path, config.policy.revision))
     env, reward, start = _sources(config, run)
+    if (
+        run
+        and (run / summary.FILE).is_file()
+        and (ended := summary.Summary.read(run)).change
+        and ended.recommended == "start"
+    ):
+        log.warning("Warning: this run showed no gain (%s), and recommended its initial policy.", ended.change)
     folder = fresh_folder(config.dir, "checkpoints", "export")
     policy = replace(config.policy, backbone_dtype="float32")
     with build.pool(env := build.env_for(env, policy)) as pool, staged(folder) as partial:
@@ -87,7 +102,7 @@ def _sources(config: ExportConfig, run: Path | None) -> tuple[EnvConfig, RewardC
     start = config.baseline and locate(config.baseline)
     if run is not None and not (env and start):
         trained = read_run(run)
-        env = env or trained.env
+        env = env or with_copies(trained.env, run)
         reward = reward or trained.reward
         try:
             start = start or locate(trained.policy.path, trained.policy.revision)
@@ -126,15 +141,22 @@ def _measure(
     return replace(report, exact=as_exact.summary(), rounding=paired_test(as_stock.outcomes, as_exact.outcomes))
 
 
+def _settings_of(env: EnvConfig) -> dict[str, Any]:
+    return essentials("env", by_content(env))
+
+
 def _with_baseline(
     report: ExportReport, player: Player, run: Path | None, config: ExportConfig, start: Path
 ) -> ExportReport:
-    """The run's own results if they are for the same starts in the same env, and otherwise new ones."""
+    """The run's own results if they are for the same episodes in the same env, and otherwise new ones."""
     trained = read_run(run) if run else None
     if run and trained and config.baseline is None and (run / summary.FILE).is_file():
-        same_env = build.essentials("env", trained.env) == build.essentials("env", config.env)
+        saved = summary.Summary.read(run)
+        assert config.env is not None
+        same_env = saved.env_fingerprint == env_fingerprint(config.env) and _settings_of(
+            with_copies(trained.env, run)
+        ) == _settings_of(config.env)
         if same_env and trained.eval.test_seeds == config.eval.test_seeds:
-            saved = summary.Summary.read(run)
             return replace(report, before_rl=saved.baseline, zero_noise=saved.zero_noise)
     policy = replace(trained.policy if trained else config.policy, path=str(start), device=config.policy.device)
     adapter = build.adapter(policy, player.spec)

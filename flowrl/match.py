@@ -1,5 +1,10 @@
 """`python -m flowrl.match`: with `task`, fit a twin of a desk to its recordings; without, hold an env against one."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("match")
+
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,8 +16,9 @@ from omegaconf import MISSING
 from flowrl.base.errors import require, require_within
 from flowrl.base.files import emptied_on_failure, fresh_folder, write_atomically
 from flowrl.config import build, cli
+from flowrl.data.agreement import compare_with_env, possible_units, profile_of
 from flowrl.data.demonstrations import Demonstration
-from flowrl.data.recordings import open_dataset, read_episodes
+from flowrl.data.recordings import open_dataset, read_episodes, read_logs
 from flowrl.envs.so101.units import JOINTS
 from flowrl.reports.match import Match, side_by_side
 from flowrl.reports.twin import TwinReport
@@ -23,7 +29,8 @@ from flowrl.simulation.simulator import images_in
 from flowrl.twin.fit import fit_twin
 
 _MOMENTS = 3
-_LONGEST_DELAY = 6
+_LONGEST_DELAY = 30
+_PAST_THE_LIMITS = 0.08  # of a joint's range: real arms rest a little beyond the model's, and their zeros are off
 _LARGEST_PICTURE = 640
 _HINTS = ("units", "meshes", "camera_poses")
 
@@ -73,8 +80,12 @@ def match(config: MatchConfig) -> Match:
     require(isinstance(env, SO101Config), "Only the so101 envs can be matched to a desk. Choose one of them.")
     assert isinstance(env, SO101Config)
     dataset = open_dataset(config.dataset, "dataset")
-    require(config.episode < dataset.num_episodes, f"The dataset has {dataset.num_episodes} episodes. Lower episode.")
-    (recorded,) = read_episodes(dataset, [config.episode], side=_LARGEST_PICTURE)
+    logs = read_logs(dataset, list(dataset.cameras))
+    require(config.episode <= logs[-1].episode, f"The dataset has {logs[-1].episode + 1} episodes. Lower episode.")
+    chosen = [log for log in logs if log.episode == config.episode]
+    readable = list(read_episodes(dataset, chosen, list(dataset.cameras), side=_LARGEST_PICTURE))
+    require(readable, f"Episode {config.episode} is damaged. Choose another episode.")
+    (recorded,) = readable
     steps = len(recorded.actions)
     first = recorded.observations[0]
     sizes = (len(first["agent_pos"]), recorded.actions.shape[1])
@@ -100,23 +111,36 @@ def match(config: MatchConfig) -> Match:
                 arm.move_arm(recorded.observations[frame]["agent_pos"])
                 rows.append((f"{camera}, frame {frame}", image, arm.observe()["pixels"][camera]))
 
-    by_delay = [_joint_errors(env, recorded, delay, dataset.fps) for delay in range(_LONGEST_DELAY + 1)]
+    units = possible_units(logs)
+    if env.units in units:
+        compare_with_env(dataset.title, profile_of(dataset, logs, JOINTS), spec)
     errors = _joint_errors(env, recorded, env.desk.get("delay", 0), dataset.fps)
-    outside = (recorded.actions < spec.action_low) | (recorded.actions > spec.action_high)
+    slack = _PAST_THE_LIMITS * (spec.action_high - spec.action_low)
+    outside = (recorded.actions < spec.action_low - slack) | (recorded.actions > spec.action_high + slack)
     report = Match(
         units=env.units,
         mean_error=dict(zip(JOINTS, errors.mean(0).tolist(), strict=True)),
         rms_error=dict(zip(JOINTS, np.sqrt(np.square(errors).mean(0)).tolist(), strict=True)),
-        best_delay=int(np.argmin([np.square(each[:, :-1]).mean() for each in by_delay])),  # a grasp stops the gripper
+        best_delay=_best_delay(env, recorded, dataset.fps),
         out_of_range=float(outside.mean()),
         travel=float((np.ptp(recorded.actions, axis=0) / (spec.action_high - spec.action_low))[:-1].max()),
         fps=(dataset.fps, spec.fps),
+        possible_units=units,
     )
     folder = fresh_folder(config.dir, "outputs", "match")
     side_by_side(rows).save(folder / "match.png")
     write_atomically(folder / "match.json", report.as_dict())
     print(f"{report}\nThe recording, the simulation, and one over the other: {folder / 'match.png'}")
     return report
+
+
+def _best_delay(env: SO101Config, recorded: Demonstration, fps: float) -> int:
+    errors: list[float] = []
+    for delay in range(_LONGEST_DELAY + 1):
+        errors.append(np.square(_joint_errors(env, recorded, delay, fps)[:, :-1]).mean())  # a grasp stops the gripper
+        if delay >= np.argmin(errors) + 2:
+            break
+    return int(np.argmin(errors))
 
 
 def _joint_errors(env: SO101Config, recorded: Demonstration, delay: int, fps: float) -> np.ndarray:

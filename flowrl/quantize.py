@@ -1,5 +1,10 @@
 """`python -m flowrl.quantize`: export Robometer with its large linear layers in NF4, and verify the export."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("quantize")
+
 import hashlib
 from dataclasses import dataclass
 

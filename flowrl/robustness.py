@@ -1,5 +1,10 @@
 """`python -m flowrl.robustness`: success under each kind of disturbance, before and after training."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("robustness")
+
 from dataclasses import dataclass, field, replace
 
 from omegaconf import MISSING
@@ -11,7 +16,8 @@ from flowrl.base.errors import require, require_choice, require_within
 from flowrl.base.files import fresh_folder, write_atomically
 from flowrl.base.rates import rate
 from flowrl.config import build, cli
-from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor
+from flowrl.data.checkpoint_info import CheckpointInfo
+from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor, require_long_chunks
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.reports.robustness import Robustness
 from flowrl.rewards.settings import RewardConfig
@@ -59,6 +65,10 @@ def run(config: RobustnessConfig) -> Robustness:
     policies = {"after": config.policy}
     if config.baseline is not None:
         policies = {"before": replace(config.policy, path=config.baseline, revision=None)} | policies
+
+    for policy in policies.values():  # now, rather than after the other evaluations
+        require_long_chunks(CheckpointInfo.resolve(policy).config.chunk_size, config.inference_delay, "inference_delay")
+    build.pool(replace(env, randomize=config.ranges, batch=1, workers=0)).close()
 
     env_seeds = seeds.TEST[config.eval.first_seed :][: config.episodes]
     report = Robustness({})

@@ -1,5 +1,10 @@
 """`python -m flowrl.score`: score every episode of a dataset once, and report how well the scores separate outcomes."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("score")
+
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path

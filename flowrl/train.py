@@ -1,5 +1,10 @@
 """`python -m flowrl.train`: fine-tune a SmolVLA, pi0, pi0.5 or GR00T checkpoint with reinforcement learning."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("train")
+
 import os
 import sys
 

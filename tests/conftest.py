@@ -1,3 +1,6 @@
+import logging
+import shutil
+
 import pytest
 import torch
 from hypothesis import settings
@@ -62,3 +65,33 @@ def robometer(tmp_path_factory):
 def robometer_nf4(robometer):
     assert run_command("quantize", [f"path={robometer}", f"dir={robometer.parent / 'nf4'}", "device=cpu"]) == 0
     return robometer.parent / "nf4"
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory):
+    from support.datasets import record
+
+    return record(tmp_path_factory.mktemp("recorded") / "data")
+
+
+@pytest.fixture
+def picks(recorded, tmp_path):
+    """Three episodes of `so101_pick`, as video, in a folder that the test may change."""
+    return shutil.copytree(recorded, tmp_path / "picks")
+
+
+@pytest.fixture
+def warnings(caplog):
+    """A function that returns what flowrl has logged since it was last called."""
+    logger = logging.getLogger("flowrl")
+    before = logger.handlers, logger.propagate, logger.level
+    logger.handlers, logger.propagate = [caplog.handler], False
+    logger.setLevel(logging.INFO)
+
+    def said():
+        text = "\n".join(record.getMessage() for record in caplog.records if record.name.startswith("flowrl"))
+        caplog.clear()
+        return text
+
+    yield said
+    logger.handlers, logger.propagate, logger.level = before

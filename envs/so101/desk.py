@@ -1,18 +1,20 @@
 """What is the same in every episode of a user's set-up, but differs from the bare default."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
-from PIL import Image, ImageOps
 
-from flowrl.base.errors import FlowRLError, require, require_within
+from flowrl.base.errors import require, require_within
 from flowrl.envs.so101.clutter import WORKSPACE
+from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.units import JOINTS
 
-SURFACES = ("cloth", "backdrop")
+# No object of a task has a slash in its name.
+CLOTH = "desk/cloth"
+BACKDROP = "desk/backdrop"
+SURFACES = (CLOTH, BACKDROP)
 PHOTO_SIDE = 512
 _TABLE_HALF = 0.5
 _MIDDLE = np.array([0.2, 0.0])
@@ -98,8 +100,8 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "
     away = away / np.linalg.norm(away) if np.linalg.norm(away) > 0.01 else np.array([-1.0, 0])
     wall = (*(_MIDDLE + _WALL_BEHIND * away), _WALL_HALF[1])
     poses = {
-        "cloth": {"pos": (*_MIDDLE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
-        "backdrop": {"pos": wall, "xyaxes": (away[1], -away[0], 0, 0, 0, 1), "size": (*_WALL_HALF, 1)},
+        CLOTH: {"pos": (*_MIDDLE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
+        BACKDROP: {"pos": wall, "xyaxes": (away[1], -away[0], 0, 0, 0, 1), "size": (*_WALL_HALF, 1)},
     }
     for name, photo in zip(SURFACES, (desk.table, desk.backdrop), strict=True):
         if photo or all_surfaces:
@@ -129,13 +131,3 @@ def add_picture(spec: mujoco.MjSpec, name: str, pixels: np.ndarray) -> str:
     texture.data = pixels.tobytes()
     spec.add_material(name=name, specular=0).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     return name
-
-
-def read_photo(photo: str) -> Image.Image:
-    try:
-        with Image.open(Path(photo).expanduser()) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except OSError as error:
-        raise FlowRLError(
-            f"Cannot read the photograph {photo}: {error}. Name a JPEG or PNG file in env.desk."
-        ) from error

@@ -5,6 +5,7 @@ import math
 import pkgutil
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -18,16 +19,18 @@ from flowrl.envs.rendering import Renderer, shared_renderer
 from flowrl.envs.so101 import scene
 from flowrl.envs.so101.cameras import CAMERAS, aim_cameras, resolve_poses
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, read_photo, set_servo_response
+from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, set_servo_response
 from flowrl.envs.so101.expert import trajectory
+from flowrl.envs.so101.extents import Extent, measure
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.limits import Limits, Watchdog
+from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomization, Randomizer, prepare
 from flowrl.envs.so101.replays import read_replays, retarget
 from flowrl.envs.so101.task import Task
 from flowrl.envs.so101.tasks import FileTask
-from flowrl.envs.so101.things import Extent, measure
-from flowrl.envs.so101.units import JOINTS, JointUnits
+from flowrl.envs.so101.trial import try_task
+from flowrl.envs.so101.units import JOINTS, arm_units
 
 FPS = 30
 SUBSTEPS = 5
@@ -38,6 +41,7 @@ START_JITTER = 0.08  # rad, on every joint
 _WRIST = JOINTS.index("wrist_flex")
 _WRIST_STEP = np.radians(1)
 _CLEARING_TRIES = 60
+_SOLVED_TRIES = 100
 
 Observation = dict[str, Any]
 
@@ -87,6 +91,7 @@ class SO101Env(gymnasium.Env):
             raise ValueError(f"cameras must be some of {list(poses)}, not {list(cameras)}. camera_poses adds others.")
         self.render_mode = render_mode
         self._task = _resolve(task)
+        self._is_the_users = not isinstance(task, str) or Path(task).parent != Path(__file__).with_name("task_files")
         self._instruction = instruction
         self._wording = self._task.instruction
         self._max_episode_steps = self._task.steps
@@ -106,7 +111,6 @@ class SO101Env(gymnasium.Env):
         if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
             raise ValueError(f"desk.backgrounds names {sorted(stray)}. Only a camera on the table can have one.")
         spec = scene.arm_spec()
-        travel = np.array([spec.joint(name).range for name in JOINTS])
         if meshes is not None:
             scene.use_maker_meshes(spec, meshes)
         adapt_arm(spec, self._desk)
@@ -115,11 +119,11 @@ class SO101Env(gymnasium.Env):
         self._task.add_objects(spec)
         names = [body.name for body in spec.worldbody.bodies[before:] if body.name]
         furnish(spec, self._desk, bool(spread.textures), next(iter(fixed), "front"))
-        clutter = add_clutter(spec, "clutter", self._desk.clutter)
+        clutter = add_clutter(spec, "desk/clutter", self._desk.clutter)
         prepare(spec, spread)
         spec.option.timestep = 1 / (FPS * SUBSTEPS)
         spec.visual.global_.offheight, spec.visual.global_.offwidth = (max(side, render_size) for side in self._size)
-        spec.memory = (1 + len(names) // 3) << 20
+        spec.memory = (1 + len(names) // 3 + len(spec.meshes) // 16) << 20
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
         scatter(self.model, clutter, len(clutter), np.random.default_rng(0), self._desk.workspace)
@@ -135,6 +139,8 @@ class SO101Env(gymnasium.Env):
         self.extents = self._nominal_extents = {name: measure(self.model, name) for name in names}
         self.target = names[0]
         """The name of the object to move."""
+        self.solved_starts = 0
+        """How many initial states the last reset passed over, because they met the goal."""
         self._pads = {self.model.geom(name).id for name in ("fixed_pad", "moving_pad")}
         self._held_for = 0
         # Looking a part up costs as much as a physics step, so these views are made once.
@@ -147,7 +153,7 @@ class SO101Env(gymnasium.Env):
         self._bodies = {name: self.data.body(name) for name in names}
         self._geoms = {name: set(np.flatnonzero(owners == body.id).tolist()) for name, body in self._bodies.items()}
 
-        self.units = JointUnits(units, travel)
+        self.units = arm_units(units)
         low, high = self.units.from_radians(self.model.jnt_range[: len(JOINTS)].T)
         self.action_space = spaces.Box(low, high)
         slack = (high - low) / 4  # joint limits are soft
@@ -168,16 +174,31 @@ class SO101Env(gymnasium.Env):
             name: Extent(self._nominal_extents[name].low * scale, self._nominal_extents[name].high * scale)
             for name, scale in scales.items()
         }
-        self._task.place_objects(self)
-        if self._desk.first_pose:
-            self._clear_the_arm()
-        self._controls[:] = self._angles
+        self.solved_starts = 0
+        while self.solved_starts < _SOLVED_TRIES:
+            self._task.place_objects(self)
+            if self._desk.first_pose:
+                self._clear_the_arm()
+            self.target, self._wording = self._task.choose(self)
+            self._controls[:] = self._angles
+            mujoco.mj_forward(self.model, self.data)
+            if not self._task.goal_met(self):
+                break
+            self.solved_starts += 1
         self._servos.hold(self._angles)
         self.watchdog.reset()
-        self.target, self._wording = self._task.choose(self)
-        mujoco.mj_forward(self.model, self.data)
         self._held_for = 0
         return self._observation(self.render_on_reset), {"is_success": False}
+
+    def try_task(self) -> list[str]:
+        """Refuses a user's task that cannot be done, and returns any warnings about it. Reset afterwards."""
+        if not self._is_the_users or not isinstance(self._task, FileTask):
+            return []
+        switches = self.render_on_step, self.render_on_reset
+        self.render_on_step = self.render_on_reset = False
+        warnings = try_task(self, self._task)
+        self.render_on_step, self.render_on_reset = switches
+        return warnings
 
     def _draw_first_pose(self) -> np.ndarray:
         desk = self._desk
@@ -263,8 +284,18 @@ class SO101Env(gymnasium.Env):
 
     @property
     def task_description(self) -> str:
-        wording = (self._instruction or self._wording).replace("{object}", self.target.replace("_", " "))
-        return wording.replace("{color}", self._task.color_of(self.target))
+        return self._filled(self._instruction or self._wording, self.target)
+
+    @property
+    def task_descriptions(self) -> list[str]:
+        """Every instruction that an episode may have, as far as the task tells."""
+        if not isinstance(self._task, FileTask):
+            return [self.task_description]
+        wordings = [self._instruction] if self._instruction else self._task.file.instruction
+        return [self._filled(wording, name) for wording in wordings for name in self._task.file.goal[0].object]
+
+    def _filled(self, wording: str, target: str) -> str:
+        return wording.replace("{object}", target.replace("_", " ")).replace("{color}", self._task.color_of(target))
 
     @property
     def renderer(self) -> Renderer:

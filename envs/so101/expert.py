@@ -20,9 +20,12 @@ DROP_HEIGHT = 0.045
 # Like a person, the expert comes in roughly and corrects on the way down. A policy cloned from it has to look.
 APPROACH_SPREAD = 0.008
 _RADIANS_PER_METRE = 14
+_STEPS_PER_METRE = 1000  # more for closing on what is narrower than the cube
+_WIDEST_HALF = 0.025
 _PAD_HALF = 0.0065
 _PUSH_JAW = 0.35
 _LOWEST_GRASP = 0.0105  # the fingertips then just clear the table
+_LOWEST_SIDEWAYS = 0.012  # with the wrist rolled, the moving one dips lower
 
 
 @dataclass(frozen=True)
@@ -34,24 +37,30 @@ class Waypoint:
 
 
 def pick(env: "SO101Env", name: str, carry: float, rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
-    """Grasp an object from above, across its own x axis, and lift it to the height `carry`."""
+    """Grasp an object from above, across its own x axis unless that is long, and lift it to the height `carry`."""
     middle = env.middle(name)
     half = env.extents[name].half
     axes = env.data.body(name).xmat
     yaw = float(np.arctan2(axes[3], axes[0]))
     yaw -= np.pi * round(yaw / np.pi)
+    lowest = _LOWEST_GRASP
+    if half[0] > _WIDEST_HALF and half[1] < half[0]:
+        lowest = _LOWEST_SIDEWAYS
+        yaw -= np.pi / 2
+        half = half[[1, 0, 2]]
     wider, taller = np.maximum(half[[0, 2]] - CUBE_HALF, 0)
     narrower, flatter = np.maximum(CUBE_HALF - half[[0, 2]], 0)
     jaw = OPEN + _RADIANS_PER_METRE * 2 * wider
     closed = CLOSED - _RADIANS_PER_METRE * narrower
-    grasp = max(GRASP_HEIGHT + taller - flatter, _LOWEST_GRASP)
-    aim = middle[:2] + rng.normal(0, aim_error, 2) - wider * np.array([np.cos(yaw), np.sin(yaw)])  # only one jaw moves
+    grasp = max(GRASP_HEIGHT + taller - flatter, lowest)
+    aside = narrower - wider  # only one jaw moves
+    aim = middle[:2] + rng.normal(0, aim_error, 2) + aside * np.array([np.cos(yaw), np.sin(yaw)])
     approach = aim + rng.normal(0, APPROACH_SPREAD, 2)
     return [
         Waypoint(np.append(approach, HOVER_HEIGHT + 2 * taller), yaw, jaw, 24),
         Waypoint(np.append(aim, 0.04 + 2 * taller), yaw, jaw, 10),
         Waypoint(np.append(aim, grasp), yaw, jaw, 10),
-        Waypoint(np.append(aim, grasp), yaw, closed, 10),
+        Waypoint(np.append(aim, grasp), yaw, closed, 10 + round(_STEPS_PER_METRE * narrower)),
         Waypoint(np.append(aim, carry), yaw, closed, 18),
     ]
 

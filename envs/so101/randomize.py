@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import SURFACES, Desk, add_picture
+from flowrl.envs.so101.desk import CLOTH, SURFACES, Desk, add_picture
 from flowrl.envs.so101.servos import Servos
 from flowrl.envs.so101.units import JOINTS
 
@@ -53,7 +53,7 @@ class Randomization:
 
 def prepare(spec: mujoco.MjSpec, spread: Randomization) -> None:
     """Add to a scene what its `Randomizer` will switch on and off."""
-    add_clutter(spec, "distractor", int(spread.distractors))
+    add_clutter(spec, "desk/distractor", int(spread.distractors))
     rng = np.random.default_rng(0)
     for number in range(_PATTERNS if spread.textures else 0):
         add_picture(spec, f"pattern_{number}", _pattern(rng))
@@ -154,11 +154,11 @@ class Randomizer:
                 shade = rng.uniform(0.4, 1) * rng.uniform(0.6, 1, 3)
                 surface.matid = self._model.material(f"pattern_{rng.integers(_PATTERNS)}").id
                 surface.rgba = (*shade, 1)
-                self.dressed |= name == "cloth"
+                self.dressed |= name == CLOTH
 
     def _distract(self, rng: np.random.Generator) -> None:
         if most := int(self._spread.distractors):
-            names = [f"distractor_{number}" for number in range(most)]
+            names = [f"desk/distractor_{number}" for number in range(most)]
             scatter(self._model, names, int(rng.integers(most + 1)), rng, self._desk.workspace)
 
     def _draw_tints(self, rng: np.random.Generator) -> None:

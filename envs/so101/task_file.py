@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from flowrl.base.errors import FlowRLError, require
+from flowrl.base.yaml_files import read_as_text
 from flowrl.envs.so101 import scene
 
 _COLORS = scene.COLORS | {"green": (0.15, 0.6, 0.3, 1.0)}
@@ -21,11 +19,16 @@ _SIZE_FORMS = (
     "a box takes a side or [x, y, z]; a cylinder [diameter, height]; a container [diameter, height] or [x, y, z]; "
     "a sphere or mark a diameter"
 )
+_FEWEST_STEPS = 16
 _PREDICATES = ("lifted", "held", "released", "inside", "on_top_of", "near")
 
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _as_range(value: Any) -> Any:
@@ -75,9 +78,9 @@ class Start(_Part):
 
 
 class Thing(_Part):
-    shape: Literal["box", "cylinder", "sphere", "container", "mark"] | None = None
+    shape: Annotated[Literal["box", "cylinder", "sphere", "container", "mark"] | None, BeforeValidator(_lower)] = None
     size: Annotated[list[Length], BeforeValidator(_as_list)] = []
-    mesh: File | None = None  # STL or OBJ; it collides as its convex hull
+    mesh: File | None = None  # STL, OBJ, PLY or GLB
     scale: Annotated[float, Field(gt=0)] = 1  # of a mesh: 0.001 for one in millimetres
     mjcf: File | None = None  # its first body is taken
     color: str | tuple[float, float, float] = "gray"
@@ -110,7 +113,8 @@ class Thing(_Part):
     def rgba(self) -> tuple[float, ...]:
         if not isinstance(self.color, str):
             return (*self.color, 1.0)
-        return _COLORS.get(self.color.lower()) or (*(level / 255 for level in ImageColor.getrgb(self.color)[:3]), 1.0)
+        name = re.sub(r"[\s_-]", "", self.color.lower())
+        return _COLORS.get(name) or (*(level / 255 for level in ImageColor.getrgb(name)[:3]), 1.0)
 
 
 class Condition(_Part):
@@ -163,11 +167,15 @@ class TaskFile(_Part):
     objects: Annotated[dict[str, Thing], Field(min_length=1, max_length=32)]
     apart: Apart = Apart()
     goal: Annotated[list[Condition], BeforeValidator(_as_list), Field(min_length=1)]
-    expert: Literal["carry", "push"] = "carry"
+    expert: Annotated[Literal["carry", "push"], BeforeValidator(_lower)] = "carry"
     python: Functions = Functions()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.steps < _FEWEST_STEPS:
+            raise ValueError(f"steps: {self.steps} is too few to reach anything and hold it; there are 30 in a second")
+        if slashed := [name for name in self.objects if not name or "/" in name]:
+            raise ValueError(f"objects has the name {slashed[0]!r}; give each a name, without a slash")
         for number, condition in enumerate(self.goal):
             key = f"goal.{number}"
             for name in filter(None, (*condition.object, condition.place)):
@@ -175,6 +183,11 @@ class TaskFile(_Part):
                     raise ValueError(f"{key} names {name!r}, but the objects are {', '.join(self.objects)}")
             if any(self.objects[name].fixed or name == condition.place for name in condition.object):
                 raise ValueError(f"{key}.object has to be loose, and not its own goal")
+            kind = self.objects[condition.inside].shape if condition.inside else None
+            if kind not in (None, "container"):
+                raise ValueError(
+                    f"{key}.inside names a {kind}, which has no inside; use near or on_top_of, or a container"
+                )
             if number and len(condition.object) > 1:
                 raise ValueError(f"{key}.object is a list, which only the first condition may have")
             if self.expert == "push" and not condition.near:
@@ -182,7 +195,9 @@ class TaskFile(_Part):
         for field in re.findall(r"{(\w*)}", " ".join(self.instruction)):
             if field not in ("object", "color"):
                 raise ValueError(f"instruction has {{{field}}}; only {{object}} and {{color}} are filled in")
-            if field == "color" and not all(str(self.objects[name].color).isalpha() for name in self.goal[0].object):
+            if field == "color" and not all(
+                str(self.objects[name].color).replace(" ", "").isalpha() for name in self.goal[0].object
+            ):
                 raise ValueError("instruction has {color}, so give the object's color as a word")
         return self
 
@@ -202,17 +217,12 @@ def read_partial_task(file: str | Path) -> TaskFile:
     """It may lack what recordings show: the instruction, and where the objects start."""
     path = Path(file).expanduser()
     require(path.is_file(), f"The task file {path} does not exist. Correct env.task.")
+    content = read_as_text(path)
+    require(isinstance(content, dict), f"{path} is not a YAML mapping. Give it `objects` and a `goal`.")
     try:
-        content = OmegaConf.to_container(OmegaConf.create(path.read_text("utf-8-sig")))  # refuses a key given twice
         return TaskFile.model_validate(content, context={"folder": path.parent})
-    except UnicodeDecodeError as error:
-        raise FlowRLError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-        raise FlowRLError(
-            f"{path} is not a YAML mapping. Correct it; text with braces may need quotes.\n{error}"
-        ) from error
     except pydantic.ValidationError as error:
-        raise FlowRLError("\n  ".join([f"Correct {path}:", *map(_describe, error.errors())])) from error
+        raise FlowRLError(f"Correct {path}: {'; '.join(map(_describe, error.errors()[:5]))}.") from error
 
 
 def _describe(problem: Any) -> str:
@@ -221,4 +231,4 @@ def _describe(problem: Any) -> str:
         return f"{key}: there is no such key"
     in_metres = problem["type"] == "less_than_equal"
     message = problem["msg"].removeprefix("Value error, ") + in_metres * " (the units are metres, radians and kg)"
-    return f"{key}: {message}" if key else message
+    return " ".join((f"{key}: {message}" if key else message).split())

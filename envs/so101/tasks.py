@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import mujoco
 import numpy as np
 
-from flowrl.base.errors import FlowRLError
+from flowrl.base.errors import require
 from flowrl.envs.so101 import expert, scene
 from flowrl.envs.so101.task_file import Condition, TaskFile, read_task
 from flowrl.envs.so101.things import add_thing
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from flowrl.envs.so101.env import SO101Env
 
 _TRIES = 1000
+SAMPLES = 20_000  # of all objects together, after which a reset gives up
 _CLEARANCE = 0.035  # of a carried object
 _ABOVE_THE_LIFT = 0.0125  # the goal lies beyond the height that counts
 _RESTING = 0.004  # between an object's underside and what it is on
@@ -25,46 +26,56 @@ _RESTING = 0.004  # between an object's underside and what it is on
 
 class FileTask:
     def __init__(self, file: str | Path | TaskFile) -> None:
-        self._file = file if isinstance(file, TaskFile) else read_task(file)
-        self._things = self._file.objects
-        self._goal = self._file.goal
-        self.instruction = self._file.instruction[0]
-        self.steps = self._file.steps
+        self.file = file if isinstance(file, TaskFile) else read_task(file)
+        self._things = self.file.objects
+        self._goal = self.file.goal
+        self.instruction = self.file.instruction[0]
+        self.steps = self.file.steps
+        self.samples_taken = 0  # in the last reset
         self._loose = [name for name, thing in self._things.items() if not thing.fixed]
         self._starts = {name: thing.start for name, thing in self._things.items() if thing.start}
         self._open_boxes = {name for name, thing in self._things.items() if thing.is_open_box}
         for method in ("place_objects", "goal_met", "waypoints"):
-            if name := getattr(self._file.python, method):
+            if name := getattr(self.file.python, method):
                 setattr(self, method, pkgutil.resolve_name(name))
 
     def add_objects(self, spec: mujoco.MjSpec) -> None:
         for name, thing in self._things.items():
             add_thing(spec, name, thing)
-        if self._file.python.add_objects:
-            pkgutil.resolve_name(self._file.python.add_objects)(spec)
+        if self.file.python.add_objects:
+            pkgutil.resolve_name(self.file.python.add_objects)(spec)
 
     def place_objects(self, env: "SO101Env") -> None:
+        """The loose objects first, and then the fixed ones. If that leaves no room, all are sampled together."""
+        fixed = [name for name in self._things if name not in self._loose]
+        self.samples_taken = 0
+        if not self._place_in_turn(env, [self._loose, fixed], _TRIES):
+            require(
+                self._place_in_turn(env, [list(self._things)], SAMPLES),
+                "The task's objects always overlap. Widen their `start` ranges, or lower `apart`.",
+            )
+
+    def _place_in_turn(self, env: "SO101Env", groups: list[list[str]], tries: int) -> bool:
         rng = env.np_random
-        places = dict[str, np.ndarray]()
-        for names in (self._loose, [name for name in self._things if name not in self._loose]):
-            places = self._draw_places(env, names, places)
+        placed = dict[str, np.ndarray]()
+        for names in groups:
+            areas = np.array([(self._starts[name].x, self._starts[name].y) for name in names]).reshape(-1, 2, 2)
+            for _ in range(tries):
+                self.samples_taken += 1
+                places = placed | dict(zip(names, rng.uniform(areas[..., 0], areas[..., 1]), strict=True))
+                if all(self._clear(env, places, *pair) for pair in itertools.combinations(places, 2)):
+                    break
+            else:
+                return False
+            placed = places
             for name in names:
                 low, high = self._starts[name].yaw
                 env.put(name, places[name], rng.uniform(low, high) if low < high else low)
-
-    def _draw_places(self, env: "SO101Env", names: list[str], placed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        areas = np.array([(self._starts[name].x, self._starts[name].y) for name in names]).reshape(-1, 2, 2)
-        for _ in range(_TRIES):
-            places = placed | dict(zip(names, env.np_random.uniform(areas[..., 0], areas[..., 1]), strict=True))
-            if all(self._clear(env, places, *pair) for pair in itertools.combinations(places, 2)):
-                return places
-        raise FlowRLError(
-            f"The task's objects overlap in {_TRIES} samples. Widen their `start` ranges, or lower `apart`."
-        )
+        return True
 
     def _clear(self, env: "SO101Env", places: dict[str, np.ndarray], one: str, other: str) -> bool:
         gap = np.abs(places[one] - places[other])
-        apart = self._file.apart
+        apart = self.file.apart
         reach = sum(env.extents[name].half[:2].max() for name in (one, other))
         if one in self._loose and other in self._loose:
             return bool(
@@ -76,41 +87,41 @@ class FileTask:
         def one_of(options: list[str]) -> str:
             return str(env.np_random.choice(options)) if len(options) > 1 else options[0]
 
-        return one_of(self._goal[0].object), one_of(self._file.instruction)
+        return one_of(self._goal[0].object), one_of(self.file.instruction)
 
     def color_of(self, name: str) -> str:
         return str(self._things[name].color)
 
-    def _conditions(self, env: "SO101Env") -> list[tuple[str, Condition]]:
+    def conditions(self, env: "SO101Env") -> list[tuple[str, Condition]]:
         return [(env.target, self._goal[0]), *((condition.object[0], condition) for condition in self._goal[1:])]
 
     def goal_met(self, env: "SO101Env") -> bool:
-        return all(_holds(env, name, each, each.inside in self._open_boxes) for name, each in self._conditions(env))
+        return all(_holds(env, name, each, each.inside in self._open_boxes) for name, each in self.conditions(env))
 
     def goal(self, env: "SO101Env") -> np.ndarray:
-        return _goal(env, env.target, self._goal[0])
+        return goal_of(env, env.target, self._goal[0])
 
     def other_state(self, env: "SO101Env") -> list[np.ndarray]:
-        conditions = self._conditions(env)
+        conditions = self.conditions(env)
         named = {name for moved, condition in conditions for name in (moved, condition.place)} - set(
             self._goal[0].object
         )
         places = [env.middle(name) for name in self._loose if name in named]
         offsets = [place - env.grasp_point() for place in places]
-        offsets += [_goal(env, name, condition) - env.middle(name) for name, condition in conditions[1:]]
+        offsets += [goal_of(env, name, condition) - env.middle(name) for name, condition in conditions[1:]]
         if not self._goal[0].lifted and not self._goal[0].inside:  # these goals ask for millimetres
             offsets.append(np.tanh((self.goal(env) - env.middle(env.target)) * 60) / 10)
         return [offset * 10 for offset in offsets]
 
     def waypoints(self, env: "SO101Env", rng: np.random.Generator, aim_error: float) -> list[expert.Waypoint]:
         plan: list[expert.Waypoint] = []
-        for name, condition in self._conditions(env):
-            goal = _goal(env, name, condition)
+        for name, condition in self.conditions(env):
+            goal = goal_of(env, name, condition)
             sharing = [other for other in self._goal if condition.inside and other.inside == condition.inside]
             if len(sharing) > 1:  # side by side, not on a heap
                 angle = 2 * np.pi * sharing.index(condition) / len(sharing)
                 goal[:2] += 0.35 * env.extents[str(condition.inside)].half[:2] * (np.sin(angle), np.cos(angle))
-            if self._file.expert == "push":
+            if self.file.expert == "push":
                 plan += expert.push(env, name, goal, rng, aim_error)
                 plan += [expert.retreat(plan[-1])] * (len(self._goal) > 1 or condition.released)
                 continue
@@ -162,7 +173,7 @@ def _along_its_sides(env: "SO101Env", name: str, offset: np.ndarray) -> np.ndarr
     return np.abs(offset @ env.data.body(name).xmat.reshape(3, 3))[:2]
 
 
-def _goal(env: "SO101Env", name: str, condition: Condition) -> np.ndarray:
+def goal_of(env: "SO101Env", name: str, condition: Condition) -> np.ndarray:
     """Where the object's middle should go."""
     height = env.extents[name].half[2] + (_top(env, condition.on_top_of) if condition.on_top_of else 0)
     lift = condition.lifted + _ABOVE_THE_LIFT if condition.lifted else 0

@@ -1,24 +1,22 @@
-"""Puts a task's objects into the scene, and measures them."""
+"""Puts a task's objects into the scene."""
 
-import functools
-import itertools
-from dataclasses import dataclass
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from flowrl.base.errors import FlowRLError, require
+from flowrl.envs.so101.extents import require_plausible_size, vertices_of
 from flowrl.envs.so101.scene import add_container, add_open_box
 from flowrl.envs.so101.task_file import Thing
 
-_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
-_LARGEST = 1.0  # metres
+_UNSEEN = 3  # a geom group
 _ON_ITS_SIDE = (1, 1, 0, 0)  # a quarter turn about x
 _ROLLING = {"condim": 6, "friction": (1, 0.005, 0.002)}  # without this friction, a round thing would never come to rest
 
 
 def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
-    taken = spec.body(name) or spec.geom(name) or spec.joint(name)
+    taken = spec.body(name) or spec.joint(name)
     require(not taken, f"objects.{name}: the scene has a part of that name already. Choose another.")
     # The place is only where the model is compiled; each episode sets its own.
     rest = (0, 0, 0) if thing.fixed else (0.2, 0, thing.size[-1] / 2 if thing.size else 0)
@@ -31,7 +29,7 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
     half = np.divide(thing.size, 2)
     kinds = mujoco.mjtGeom
     turn = _ON_ITS_SIDE if thing.lying else (1, 0, 0, 0)
-    common = {"name": name, "rgba": thing.rgba, "mass": thing.mass, "quat": turn}
+    common = {"name": "" if spec.geom(name) else name, "rgba": thing.rgba, "mass": thing.mass, "quat": turn}
     if thing.shape == "box":
         body.add_geom(size=np.broadcast_to(half, 3), **common)
     elif thing.shape == "sphere":
@@ -45,53 +43,61 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
     elif thing.shape == "container":
         add_container(body, half[0], thing.size[1], thing.rgba, None if thing.fixed else thing.mass)
     elif thing.mesh:
-        spec.add_mesh(name=name, file=str(thing.mesh), scale=[thing.scale] * 3)
-        body.add_geom(type=kinds.mjGEOM_MESH, meshname=name, **common)
+        _add_mesh(spec, body, thing, common)
     else:
-        try:
-            theirs = mujoco.MjSpec.from_file(str(thing.mjcf))
-            first = theirs.bodies[1]
-        except (ValueError, IndexError) as error:
-            raise FlowRLError(f"objects.{name}.mjcf: {thing.mjcf} is not MJCF with a body in it. {error}") from error
-        for joint in first.joints:  # it gets ours instead
-            theirs.delete(joint)
-        first.pos = (0, 0, 0)
-        body.add_frame(quat=turn).attach_body(first, f"{name}/", "")
+        theirs = _read_mjcf(name, thing)
+        body.add_frame(quat=turn).attach_body(theirs.bodies[1], f"{name}/", "")
 
 
-@dataclass(frozen=True)
-class Extent:
-    """An object's bounding box, in its own frame."""
+def _add_mesh(spec: mujoco.MjSpec, body: Any, thing: Thing, options: dict[str, Any]) -> None:
+    from flowrl.envs.so101.meshes import convex_pieces, read_mesh  # trimesh is slow to import
 
-    low: np.ndarray
-    high: np.ndarray
-
-    @functools.cached_property
-    def half(self) -> np.ndarray:
-        return (self.high - self.low) / 2
-
-    @functools.cached_property
-    def middle(self) -> np.ndarray:
-        return (self.high + self.low) / 2
+    assert thing.mesh
+    mesh = read_mesh(thing.mesh, thing.scale)
+    require_plausible_size(body.name, mesh.extents.max())
+    surface = {"uservert": mesh.vertices.ravel(), "userface": mesh.faces.ravel()}
+    spec.add_mesh(name=f"{body.name}/shown", inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX, **surface)
+    geom = body.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname=f"{body.name}/shown", **options)
+    _collide_as(spec, geom, convex_pieces(mesh), f"{body.name}/piece", quat=options["quat"])
 
 
-def measure(model: mujoco.MjModel, name: str) -> Extent:
-    """Only what can be touched counts, unless nothing can."""
-    data = mujoco.MjData(model)
-    body = model.body(name).id
-    mujoco.mj_kinematics(model, data)
-    own = model.body_rootid[model.geom_bodyid] == body
-    solid = own & (model.geom_contype | model.geom_conaffinity).astype(bool)
-    geoms = np.flatnonzero(solid if solid.any() else own)
-    require(len(geoms), f"objects.{name} has no geom. Give it one.")
-    boxes = model.geom_aabb[geoms, None]
-    turned = (boxes[..., :3] + _CORNERS * boxes[..., 3:]) @ data.geom_xmat[geoms].reshape(-1, 3, 3).transpose(0, 2, 1)
-    corners = (turned + (data.geom_xpos[geoms] - data.xpos[body])[:, None]).reshape(-1, 3)
-    if len(geoms) == 1 and model.geom_type[geoms[0]] == mujoco.mjtGeom.mjGEOM_MESH:  # MuJoCo turns its box askew
-        mesh = model.mesh(model.geom_dataid[geoms[0]])
-        vertices = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]]
-        corners = vertices @ data.geom_xmat[geoms[0]].reshape(3, 3).T + data.geom_xpos[geoms[0]] - data.xpos[body]
-    extent = Extent(corners.min(0), corners.max(0))
-    across = 2 * extent.half.max()
-    require(across <= _LARGEST, f"objects.{name} is {across:.3g} m across. For millimetres, give it scale: 0.001.")
-    return extent
+def _read_mjcf(name: str, thing: Thing) -> mujoco.MjSpec:
+    """With its first body ready to attach: without what belongs to its own world, and with its hollow meshes hollow."""
+    import trimesh
+
+    from flowrl.envs.so101.meshes import convex_pieces
+
+    try:
+        spec = mujoco.MjSpec.from_file(str(thing.mjcf))
+        geoms = list(spec.geoms)
+        model = spec.compile()
+        first = spec.bodies[1]
+    except (ValueError, IndexError) as error:
+        cause = " ".join(str(error).split())
+        raise FlowRLError(f"objects.{name}.mjcf: {thing.mjcf} is not MJCF with a body in it. {cause}") from error
+    require(
+        sum(bool(body.find_all("geom")) for body in spec.worldbody.bodies) <= 1,
+        f"objects.{name}.mjcf: {thing.mjcf} has several objects. Keep one body under its worldbody.",
+    )
+    for geom, number in [(geom, geom.id) for geom in geoms if geom.meshname and (geom.contype or geom.conaffinity)]:
+        mesh = model.geom_dataid[number]
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        pieces = convex_pieces(trimesh.Trimesh(vertices_of(model, number), faces, process=False))
+        _collide_as(spec, geom, pieces, f"piece {number}", pos=model.geom_pos[number], quat=model.geom_quat[number])
+    for part in (*spec.keys, *spec.actuators, *spec.sensors, *first.joints):  # it gets our joint instead
+        spec.delete(part)
+    first.mocap = False
+    first.pos = (0, 0, 0)
+    return spec
+
+
+def _collide_as(spec: mujoco.MjSpec, geom: Any, pieces: list[np.ndarray], name: str, **pose: Any) -> None:
+    """The geom keeps its mass and its looks."""
+    for number, vertices in enumerate(pieces):
+        spec.add_mesh(name=f"{name} {number}", uservert=vertices.ravel(), scale=(1, 1, 1))
+        touch = {"contype": geom.contype, "conaffinity": geom.conaffinity, "friction": geom.friction}
+        geom.parent.add_geom(
+            type=mujoco.mjtGeom.mjGEOM_MESH, meshname=f"{name} {number}", group=_UNSEEN, mass=0, **touch, **pose
+        )
+    if pieces:
+        geom.contype = geom.conaffinity = 0

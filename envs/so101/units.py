@@ -1,5 +1,9 @@
 """Conversion between MuJoCo's radians and the joint units that lerobot datasets use."""
 
+import functools
+from pathlib import Path
+from xml.etree import ElementTree
+
 import numpy as np
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
@@ -16,6 +20,8 @@ class JointUnits:
     def __init__(self, name: str, limits: np.ndarray) -> None:
         if name not in UNITS:
             raise ValueError(f"Unknown joint units {name!r}. Set units to one of: {', '.join(UNITS)}.")
+        self.name = name
+        self.limits = limits  # (6, 2), in radians
         low, high = limits.T
         self._scale = np.ones(len(JOINTS))
         self._zero = np.zeros(len(JOINTS))
@@ -33,3 +39,11 @@ class JointUnits:
 
     def to_radians(self, values: np.ndarray) -> np.ndarray:
         return values / self._scale + self._zero
+
+
+@functools.cache
+def arm_units(name: str) -> JointUnits:
+    """For the arm with the maker's joint ranges. This needs no MuJoCo."""
+    joints = ElementTree.parse(Path(__file__).with_name("arm.xml")).iter("joint")
+    ranges = {joint.get("name"): joint.get("range", "").split() for joint in joints}
+    return JointUnits(name, np.array([ranges[joint] for joint in JOINTS], float))

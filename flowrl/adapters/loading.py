@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,8 +13,8 @@ from flowrl.adapters.pi import Pi0Adapter, Pi05Adapter
 from flowrl.adapters.smolvla.adapter import SmolVLAAdapter
 from flowrl.base import devices
 from flowrl.base.errors import require, require_choice, require_within
-from flowrl.checkpoints.checkpoint import Checkpoint
-from flowrl.checkpoints.info import CheckpointInfo
+from flowrl.checkpoints.checkpoint import Checkpoint, read_config
+from flowrl.checkpoints.locate import locate
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "smolvla": SmolVLAAdapter,
@@ -40,22 +42,19 @@ class PolicyConfig:
         require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
         require_within("policy", self, n_action_steps=(1, 10_000), threads=(1, 1024))
 
-    def resolve(self) -> CheckpointInfo:
-        return CheckpointInfo.resolve(self.path, self.revision, self.stats)
+
+def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:
+    folder = locate(config.path, config.revision)
+    return load_adapter_from(folder, read_config(folder), config, env_cameras)
 
 
-def load_adapter(
-    config: PolicyConfig, env_cameras: Collection[str] | None = None, info: CheckpointInfo | None = None
-) -> Adapter:
+def load_adapter_from(folder: Path, saved: Any, config: PolicyConfig, env_cameras: Collection[str] | None) -> Adapter:
+    """`saved` is the folder's own config."""
     device = devices.make_current(devices.choose_device(config.device))
-    info = info or config.resolve()
-    saved = info.config
-    require(saved.type in ADAPTERS, f"{info.folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
+    require(saved.type in ADAPTERS, f"{folder} holds a {saved.type} policy. flowrl trains: {', '.join(ADAPTERS)}.")
     executed = config.n_action_steps or saved.n_action_steps
     require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")
-    checkpoint = Checkpoint.load(
-        info.folder, device, config.cameras, env_cameras, config.stats, move=False, config=saved
-    )
+    checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats, move=False, config=saved)
     checkpoint.policy.config.n_action_steps = executed
     if not config.stock_rounding:
         checkpoint.stock_dtypes = {}

@@ -41,6 +41,7 @@ class Setup:
     folder: Path  # the run's
     seed: int = 0
     replays: Source | None = None  # a twin's
+    stop: Stop = never  # for long work while it is built
 
     @property
     def adapter(self) -> Adapter:
@@ -113,6 +114,10 @@ class Algorithm[R: Rollout](ABC):
 
     def saved(self) -> None:  # noqa: B027
         """The state has reached the disk, so files that only older ones need may go."""
+
+    def bytes_to_come(self, iterations: int) -> float:
+        """What this rank will add to the run's folder in so many more iterations, judging by those so far."""
+        return 0
 
     def advice(self) -> str | None:
         """What the user should know about how the run is going."""

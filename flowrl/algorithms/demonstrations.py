@@ -1,25 +1,38 @@
 """The flow-matching loss on recorded demonstrations, which keeps any algorithm from forgetting them."""
 
+import hashlib
 import logging
+import math
+import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from lerobot.utils.constants import ACTION, OBS_IMAGES, OBS_STATE
 from torch import Tensor
 from tqdm import tqdm
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Setup
 from flowrl.algorithms.flow_matching import ENCODED_AT_ONCE, FlowMatchingLoss
-from flowrl.base.errors import require, require_within
+from flowrl.base.distributed import World
+from flowrl.base.errors import require, require_choice, require_within
+from flowrl.base.files import require_disk
+from flowrl.base.memory import GB
 from flowrl.checkpoints.cameras import is_placeholder
-from flowrl.data.recordings import camera_keys, open_dataset, read_episodes, read_logs
+from flowrl.data.agreement import AS_RECORDED, fit_to_env
+from flowrl.data.dataset import Dataset
+from flowrl.data.frames import shrunk
+from flowrl.data.recordings import Log, at_rate, camera_name, open_dataset, plain_joint_names, read_episodes, read_logs
+from flowrl.envs.so101.units import UNITS
+from flowrl.rollout.buffer import Frames
+from flowrl.rollout.experience import Experience
+from flowrl.rollout.player import Interrupted
 from flowrl.rollout.store import Store
-from flowrl.simulation.contract import EnvSpec
+from flowrl.simulation.contract import STATE
 
 log = logging.getLogger(__name__)
+FOLDER = "demos"
 _HELD_OUT_FRAMES = 256
 
 
@@ -32,9 +45,13 @@ class DemonstrationsConfig:
     stride: int = 1  # steps between the frames that are used
     cameras: dict[str, str] = field(default_factory=dict)  # the dataset's name for each of the env's, where it differs
     failures: bool = False  # also imitate the episodes that the dataset marks as failed
+    units: str | None = None  # the dataset's: degrees, range or radians, or as_recorded; unset: found from its numbers
+    max_gb: float = 8.0  # of encoded frames; the stride is raised until they fit
 
     def __post_init__(self) -> None:
         require_within("demos", self, weight=(0, 1000), batch=(1, 65_536), held_out=(0, 0.9), stride=(1, 10_000))
+        require_within("demos", self, max_gb=(1e-6, 100_000))
+        require_choice("demos.units", self.units or AS_RECORDED, (*UNITS, AS_RECORDED))
         unread = [name for name, value in vars(self).items() if value and value != getattr(type(self), name, None)]
         require(self.dataset or not unread, f"demos.{min(unread, default='')} needs a demos.dataset. Name one.")
 
@@ -44,29 +61,37 @@ class DemonstrationLoss(FlowMatchingLoss):
 
     def __init__(self, config: DemonstrationsConfig, setup: Setup) -> None:
         adapter = setup.adapter
-        store = Store[Any](adapter.device, setup.memory, setup.folder)
-        super().__init__(adapter, store, config.batch, setup.memory.micro_batch_gb)
+        spec = setup.spec
         self.weight = config.weight
         self._world = world = setup.world
 
         dataset = open_dataset(str(config.dataset), "demos.dataset")
-        cameras = _match_cameras(config, adapter, camera_keys(dataset))
-        _check_fit(dataset, adapter, setup.spec)
-        used = _usable_episodes(config, dataset)
-        trained = len(used) - min(len(used) - 1, int(np.ceil(config.held_out * len(used))))
+        cameras = _match_cameras(config, adapter, list(dataset.cameras))
+        logs = read_logs(dataset, list(cameras.values()), plain_joint_names(spec.joint_names))
+        logs = fit_to_env(dataset, _successes(config, logs), spec, adapter.checkpoint.processors.stats, config.units)
+        trained = len(logs) - min(len(logs) - 1, math.ceil(config.held_out * len(logs)))
         side = max(getattr(adapter.config, "resize_imgs_with_padding", None) or [0])
+        store, stride = _sized_store(config, setup, dataset, logs, cameras, side)
+        super().__init__(adapter, store, config.batch, setup.memory.micro_batch_gb)
 
-        def read(episodes: list[int]) -> None:
+        def read(episodes: list[Log]) -> None:
             mine = episodes[world.rank :: world.size]
-            for episode in tqdm(read_episodes(dataset, mine, config.stride, side), "Encoding demos", len(mine)):
-                self.add(episode, cameras)
+            shown = read_episodes(dataset, mine, list(cameras.values()), stride, side)
+            for episode in tqdm(shown, "Encoding demos", len(mine), unit="episode", disable=not world.is_main):
+                if setup.stop():
+                    break
+                is_at_rate = not spec.units or dataset.fps == spec.fps
+                self.add(episode if is_at_rate else at_rate(episode, spec.fps / dataset.fps), cameras)
+            if world.any(setup.stop()):
+                raise Interrupted
 
-        read(used[:trained])
+        read(logs[:trained])
         self._trained_rows = len(self)
-        read(used[trained:])
+        read(logs[trained:])
         counts = world.gather([self._trained_rows])
         self._first_row = sum(counts[: world.rank])
         self._total = sum(counts)
+        require(self._total, f"No episode of {dataset.title} could be read. Copy it again.")
 
     def backward(self, rng: np.random.Generator) -> Tensor:
         return super().backward(rng) if self.weight else torch.zeros((), device=self._adapter.device)
@@ -88,32 +113,65 @@ class DemonstrationLoss(FlowMatchingLoss):
 
 
 def _match_cameras(config: DemonstrationsConfig, adapter: Adapter, recorded: list[str]) -> dict[str, str]:
-    def short(key: str) -> str:
-        return key.removeprefix(f"{OBS_IMAGES}.")
-
-    theirs = {short(key): key for key in recorded}
+    theirs = {camera_name(key): key for key in recorded}
     ours = [key for key in adapter.config.image_features if not is_placeholder(key)]
-    named = {short(key): short(value) for key, value in config.cameras.items()}
-    wanted = {key: named.pop(short(key), short(key)) for key in ours}
+    named = {camera_name(key): camera_name(value) for key, value in config.cameras.items()}
+    wanted = {key: named.pop(camera_name(key), camera_name(key)) for key in ours}
     require(
         not named and set(wanted.values()) <= theirs.keys(),
-        f"The policy's cameras are {list(map(short, ours))}, and demos.dataset has {list(theirs)}. Match them, as "
-        f"in demos.cameras.{short(ours[0])}={next(iter(theirs))}.",
+        f"The policy's cameras are {list(map(camera_name, ours))}, and demos.dataset has {list(theirs)}. Match them, as "
+        f"in demos.cameras.{camera_name(ours[0])}={next(iter(theirs))}.",
     )
     return {key: theirs[name] for key, name in wanted.items()}
 
 
-def _check_fit(dataset: Any, adapter: Adapter, spec: EnvSpec) -> None:
-    sizes = [dataset.features[key]["shape"][0] for key in (OBS_STATE, ACTION)]
-    ours = [len(spec.first_state), adapter.action_size]
-    require(sizes == ours, f"demos.dataset has a state and an action of {sizes} numbers, and the policy of {ours}.")
-    if abs(dataset.fps - spec.fps) > 0.01 * dataset.fps:
-        log.warning("Warning: demos.dataset has %g fps, and the env runs at %g.", dataset.fps, spec.fps)
-
-
-def _usable_episodes(config: DemonstrationsConfig, dataset: Any) -> list[int]:
-    used = [number for number, each in enumerate(read_logs(dataset)) if each.success or config.failures]
+def _successes(config: DemonstrationsConfig, logs: list[Log]) -> list[Log]:
+    used = [each for each in logs if each.success or config.failures]
     require(used, "No episode of demos.dataset succeeds, by its next.success. Set demos.failures=true to use them.")
-    if failed := dataset.num_episodes - len(used):
+    if failed := len(logs) - len(used):
         log.warning("Leaving out %d failed episodes of demos.dataset. demos.failures=true keeps them.", failed)
     return used
+
+
+@torch.no_grad()
+def _sized_store(
+    config: DemonstrationsConfig, setup: Setup, dataset: Dataset, logs: list[Log], cameras: dict[str, str], side: int
+) -> tuple[Store[Any], int]:
+    """A store for this rank's frames, and the stride at which all ranks' fit `max_gb`.
+
+    Prefixes are costly to make, so they lie in the run's folder, where a resumed run finds them.
+    """
+    adapter = setup.adapter
+    shapes = {
+        key: shrunk(np.zeros((*dataset.cameras[source], 3), np.uint8), side).shape for key, source in cameras.items()
+    }
+    seen = {key: np.zeros((1, *shape), np.uint8) for key, shape in shapes.items()} | {STATE: logs[0].states[:1]}
+    instructions = [max((each.instruction for each in logs), key=len)]
+    if adapter.trains_backbone():
+        sample: Any = Frames.pack(seen, instructions, shapes)
+    else:
+        sample = adapter.encode(adapter.preprocess(seen, instructions))
+    every_frame = sample.nbytes * sum(len(each.states) for each in logs)
+    stride = max(config.stride, math.ceil(every_frame / (config.max_gb * GB)))
+    if stride > config.stride:
+        log.info("To fit demos.max_gb=%g, one frame in %d is used.", config.max_gb, stride)
+    if adapter.trains_backbone():
+        return Store(adapter.device, setup.memory, setup.folder), stride
+
+    # The sample stands for the backbone, its precision and the processor that it runs on.
+    recipe = (dataset.fingerprint, config, stride, setup.spec.units, setup.world.size, sample.features.tolist())
+    recipe_name = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
+    folder = setup.folder / FOLDER / setup.world.on_main(lambda: _make_room(setup, recipe_name, every_frame / stride))
+    store = Experience(adapter.prefix_type, adapter.device, setup.memory, folder / str(setup.world.rank), World())
+    store.load(range(1), until_a_gap=True)
+    return store, stride
+
+
+def _make_room(setup: Setup, name: str, needed: float) -> str:
+    """Remove what was encoded in another way."""
+    for stale in (setup.folder / FOLDER).glob("*/"):
+        if stale.name != name:
+            shutil.rmtree(stale)
+    if not (setup.folder / FOLDER / name).exists():
+        require_disk(setup.folder, needed, "The encoded demonstrations", "lower demos.max_gb")
+    return name

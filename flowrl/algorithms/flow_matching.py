@@ -46,7 +46,7 @@ class FlowMatchingLoss:
             part = steps[first : first + ENCODED_AT_ONCE]
             instructions = [episode.instruction] * len(part)
             states = {STATE: np.stack([as_vector(episode.observations[step]["agent_pos"]) for step in part])}
-            if len(self._buffer) <= len(self):  # or the store came with them, from a build that was stopped
+            if len(self._buffer) <= len(self):  # or the store came with them, from an earlier attempt
                 images = [images_in(episode.observations[step]) for step in part]
                 sources = cameras or {key: key for key in images[0]}
                 seen = {key: np.stack([each[source] for each in images]) for key, source in sources.items()}

@@ -59,6 +59,9 @@ class Imitation(Algorithm[Rollout]):
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
         return self._distiller.probe(rollout, iterations, episodes)
 
+    def bytes_to_come(self, iterations: int) -> float:
+        return self._distiller.dataset.bytes_to_come(iterations)
+
     def saved(self) -> None:
         self._distiller.dataset.remove_old_files()
 

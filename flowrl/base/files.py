@@ -17,6 +17,7 @@ from typing import Any
 from flowrl.base.errors import FlowRLError, require
 
 LOCK = ".flowrl.lock"
+_STRAY = re.compile(r"\._.*|\.DS_Store|\.directory|\.ipynb_checkpoints|Thumbs\.db|desktop\.ini")
 
 
 def write_atomically(file: Path, content: str | dict[str, Any]) -> None:
@@ -60,6 +61,28 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def names_in(folder: Path) -> set[str]:
+    """Without what file managers leave behind."""
+    return {name for name in os.listdir(folder) if not _STRAY.fullmatch(name)}
+
+
+def visible_files(place: Path) -> list[Path]:
+    """The file itself, or those in a folder and below it that are not hidden, in order."""
+    found = (file for file in place.rglob("*") if file.is_file() and not _STRAY.fullmatch(file.name))
+    visible = (file for file in found if not any(part.startswith(".") for part in file.relative_to(place).parts))
+    return [place] if place.is_file() else sorted(visible)
+
+
+def require_disk(folder: Path, needed: float, purpose: str, remedy: str) -> None:
+    """`needed` is in bytes. The folder need not exist yet."""
+    free = shutil.disk_usage(next(path for path in (folder, *folder.resolve().parents) if path.exists())).free
+    require(
+        needed <= free,
+        f"{purpose} will take about {needed / 1e9:.2g} GB in {folder}, where {free / 1e9:.2g} GB are free. Free some "
+        f"disk space, or {remedy}.",
+    )
+
+
 def fresh_folder(path: str | None, parent: str, name: str) -> Path:
     """Make `path`, which may not hold anything yet, or else a new folder in `parent`."""
     if path is None:
@@ -71,7 +94,7 @@ def fresh_folder(path: str | None, parent: str, name: str) -> Path:
                 return folder
     folder = Path(str(path)).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    require(not any(folder.iterdir()), f"{folder} is not empty. Choose another dir.")
+    require(not names_in(folder), f"{folder} is not empty. Choose another dir.")
     return folder
 
 
@@ -116,9 +139,9 @@ def fingerprint(paths: Iterable[Path]) -> str:
     """Of these files' and folders' contents, wherever they lie. Hidden files and READMEs do not count."""
     digest = hashlib.sha256()
     for path in paths:
-        inside = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
+        inside = [file.relative_to(path) for file in visible_files(path)]
         for name in inside if path.is_dir() else [Path()]:
-            if not any(part.startswith((".", "README")) for part in name.parts):
+            if not any(part.startswith("README") for part in name.parts):
                 with (path / name).open("rb") as stream:
                     digest.update(os.fsencode(name.as_posix()) + hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()[:16]

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import logging
+import re
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from torch import Tensor
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import writing
 from flowrl.checkpoints.cameras import is_placeholder, match_cameras
+from flowrl.checkpoints.dataset import TrainingData
 from flowrl.checkpoints.groot import GrootProcessors
 from flowrl.checkpoints.locate import locate, read_json
 from flowrl.checkpoints.processors import Processors, Stats, dataset_stats, take_embedded_stats
@@ -43,6 +45,7 @@ class Checkpoint:
     """The config and tokenizer of a backbone in a local folder. Stock lerobot reads them but never bundles them."""
     stock_dtypes: dict[str, torch.dtype] = dataclasses.field(default_factory=dict)
     """For each weight that stock lerobot rounds when it loads it, the dtype that it is rounded to."""
+    training_data: TrainingData = dataclasses.field(default_factory=TrainingData)
 
     @classmethod
     def of(cls, policy: Any, pre: Any, post: Any) -> "Checkpoint":
@@ -105,6 +108,8 @@ class Checkpoint:
             tied = _tied_names(self.policy)
             write_tensors(folder, {name: weights[name] for name in weights if name not in tied}, tied)
             self.processors.save(folder)
+            if self.training_data != TrainingData():
+                self.training_data.save(folder)
 
 
 def load_model(config: Any, folder: Path) -> tuple[Any, dict[str, Tensor], Stats]:
@@ -178,6 +183,9 @@ def read_config(folder: Path, warn: bool = True) -> Any:
         value = getattr(config, key, 1)
         require(1 <= value <= limit, f"{file} has {key}={value}, but it has to be from 1 to {limit:,}. Correct it.")
     require(config.image_features and config.action_feature, f"{file} lists no camera or no action. Restore it.")
+    for key, camera in config.image_features.items():
+        if len(camera.shape) == 3 and camera.shape[2] == 3 != camera.shape[0]:  # as a dataset declares it
+            config.input_features[key] = dataclasses.replace(camera, shape=(3, *camera.shape[:2]))
     return config
 
 
@@ -225,7 +233,7 @@ def _lerobot_names(policy: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]
 
 def backbone_files(folder: Path) -> dict[str, bytes]:
     texts = (file for file in folder.iterdir() if file.suffix in (".json", ".txt", ".jinja", ".model"))
-    return {file.name: file.read_bytes() for file in texts if not file.name.endswith(".index.json")}
+    return {file.name: file.read_bytes() for file in texts if not re.fullmatch(r"\..*|.*\.index\.json", file.name)}
 
 
 def _local_backbone(config: Any) -> dict[str, bytes]:

@@ -44,7 +44,8 @@ def _download_checkpoint(name: str, revision: str | None) -> Path:
     inside = "".join(f"{part}/" for part in locate(root).relative_to(root.resolve()).parts)
     wanted = [f"{inside}*.{suffix}" for suffix in ("json", "safetensors", "txt", "jinja", "model")]
     others = [
-        f"{inside}{folder}/*" for folder in ("checkpoints", "steps", "looks", "last", "best", "training_state", "onnx")
+        f"{inside}{folder}/*"
+        for folder in ("checkpoints", "steps", "looks", "demos", "env", "last", "best", "training_state", "onnx")
     ]
     return download(name, revision, allow_patterns=wanted, ignore_patterns=others)
 

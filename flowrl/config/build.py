@@ -2,35 +2,34 @@
 
 import contextlib
 import functools
-import hashlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from flowrl.adapters.base import Adapter
-from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.adapters.loading import PolicyConfig, load_adapter_from
 from flowrl.algorithms.base import Algorithm, Setup
 from flowrl.algorithms.demonstrations import DemonstrationLoss
 from flowrl.base import devices, threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require, require_package
-from flowrl.checkpoints.info import CheckpointInfo
+from flowrl.base.files import require_disk
+from flowrl.checkpoints.dataset import TrainingData
 from flowrl.config.choices import CHOICES, LOGGERS, choice_of
+from flowrl.config.identity import identity_of
 from flowrl.config.schema import TrainingConfig
+from flowrl.data.checkpoint_info import CheckpointInfo
+from flowrl.data.recordings import plain_joint_names
 from flowrl.data.sources import ReplaySource
-from flowrl.envs import is_task_file
 from flowrl.envs.gl import NoOpenGLError, choose_backend
 from flowrl.envs.wrappers import SuccessAtEnd
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import Noise, NoiseConfig
-from flowrl.rewards.models.choices import model_identity
 from flowrl.rewards.returns import Reward, env_rewards, learned_rewards
 from flowrl.rewards.scorer import Scorer
 from flowrl.rewards.settings import EnvReward, LearnedReward, RewardConfig
 from flowrl.rewards.verdicts import ModelJudge
-from flowrl.rollout.player import Player
+from flowrl.rollout.player import Player, Stop, never
 from flowrl.simulation.contract import EnvFactory, EnvSpec, Simulation
 from flowrl.simulation.pool import EnvPool
 from flowrl.simulation.recipes import EnvRecipe, with_absolute_paths
@@ -40,14 +39,7 @@ from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
 
 _MAX_DEFAULT_WORKERS = 16
-# Settings that may differ when a run resumes. A model's path may too, because its contents are compared instead.
-_FREE = {
-    "policy": {"path", "revision", "device", "backbone_dtype", "threads", "allow_small_images", "stats", "cuda_graphs"},
-    "env": {"batch", "workers", "timeout", "max_restarts"},
-    "demos": {"dataset"},
-    "algo": {"demonstrations"},
-    "reward": {"path", "device", "batch_size", "trust_remote_code"},
-}
+_STATE_COPIES = 2  # of the trained weights, in rl_state.pt
 
 
 def _chosen(group: str, settings: object, *arguments: object) -> Any:
@@ -63,7 +55,7 @@ def env_for(env: EnvConfig, policy: PolicyConfig, info: CheckpointInfo | None = 
         return env
     if isinstance(env, ForeignConfig) and env.look == "stock":
         return env
-    info = info or policy.resolve()
+    info = info or CheckpointInfo.resolve(policy)
     return replace(env, image_size=list(trained_image_size(info.config, info.training_data)))
 
 
@@ -86,9 +78,10 @@ def pool(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvPool:
 def adapter(policy: PolicyConfig, spec: EnvSpec, info: CheckpointInfo | None = None) -> Adapter:
     """Load a policy for this env, and refuse it if it does not fit."""
     threads.fit_to_cores(policy.threads)
-    info = info or policy.resolve()
-    loaded = load_adapter(policy, spec.cameras, info)
+    info = info or CheckpointInfo.resolve(policy)
+    loaded = load_adapter_from(info.folder, info.config, policy, spec.cameras)
     check_fit(loaded, spec, policy.allow_small_images, info.training_data)
+    loaded.checkpoint.training_data = info.training_data
     return loaded
 
 
@@ -125,7 +118,7 @@ def training_player(simulation: Simulation, config: RewardConfig, world: World |
     return Player(simulation, world, judge(config), dense=isinstance(config, EnvReward) and config.dense)
 
 
-def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: Path) -> Algorithm:
+def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: Path, stop: Stop = never) -> Algorithm:
     name = choice_of("algo", config.algo)
     require(
         player.spec.has_potential or not getattr(config.reward, "shaping", 0),
@@ -140,7 +133,7 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
     policy = flow(loaded, config.noise)
     memory = config.memory.halved() if config.demos.dataset else config.memory  # one half is for the demonstrations
     setup = Setup(
-        policy, player, reward(config.reward), config.noise, memory, folder, config.seed, _replays(config.env)
+        policy, player, reward(config.reward), config.noise, memory, folder, config.seed, _replays(config.env), stop
     )
     chosen: Algorithm = _chosen("algo", config.algo, setup)
     if config.demos.dataset:
@@ -161,40 +154,27 @@ def trainer(
     folder: RunFolder,
     world: World | None = None,
     info: CheckpointInfo | None = None,
+    stop: Stop = never,
 ) -> Trainer:
     for extra in {"trackio", "wandb"} & set(config.run.loggers):  # now, rather than after the first evaluation
         require_package(extra, extra)
     player = training_player(simulation, config.reward, world)
     loaded = adapter(config.policy, simulation.spec, info)
-    identity = _identity(config, loaded)
+    identity = identity_of(config, loaded)
     loggers = [LOGGERS[name] for name in config.run.loggers]
-    return Trainer(algorithm(config, loaded, player, folder.path), loaded, player, folder, config, loggers, identity)
+    folder.load_state(identity)  # so that a refusal comes before the demonstrations are encoded
+    _note_the_env(loaded, simulation.spec)
+    weights = sum(weight.nbytes for weight in loaded.checkpoint.stored.values())
+    each = weights + _STATE_COPIES * sum(weight.nbytes for weight in loaded.trained().values())
+    to_come = max(1, min(config.run.keep + 1, config.train.iterations) + 1 - folder.checkpoints())
+    require_disk(folder.path, to_come * each, "The checkpoints", "lower run.keep")
+    return Trainer(
+        algorithm(config, loaded, player, folder.path, stop), loaded, player, folder, config, loggers, identity
+    )
 
 
-def essentials(group: str, settings: Any) -> dict[str, Any]:
-    """A group's settings, without those that say only where and how fast it runs."""
-    return {key: value for key, value in asdict(settings).items() if key not in _FREE.get(group, ())}
-
-
-def _identity(config: TrainingConfig, loaded: Adapter) -> dict[str, Any]:
-    digest = hashlib.sha256()
-    stats = {
-        f"{key}.{name}": value
-        for key, column in loaded.checkpoint.processors.stats.items()
-        for name, value in column.items()
-    }
-    for _, tensor in sorted((loaded.checkpoint.stored | stats).items()):
-        digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
-    identity: dict[str, Any] = {"the starting policy's fingerprint": digest.hexdigest()[:16], "seed": config.seed}
-    for group in ("policy", "env", "noise", "algo", "reward", "demos"):
-        identity |= {f"{group}.{key}": value for key, value in essentials(group, getattr(config, group)).items()}
-    if isinstance(config.env, SO101Config) and is_task_file(config.env.task):
-        from flowrl.envs.so101.task_file import read_task
-
-        task = read_task(config.env.task).model_dump_json(exclude_unset=True)
-        identity["env.task"] = f"a file with the fingerprint {hashlib.sha256(task.encode()).hexdigest()[:16]}"
-    if isinstance(config.reward, LearnedReward):
-        model = model_identity(config.reward)
-        identity["the reward model's fingerprint"] = model["fingerprint"]
-        identity["the fingerprint of its other files"] = model.get("other_files")
-    return identity
+def _note_the_env(loaded: Adapter, spec: EnvSpec) -> None:
+    """The run's checkpoints say what they were trained on, for a run that starts from them."""
+    sizes = tuple((shape[0], shape[1]) for key, shape in spec.cameras.items() if key in loaded.config.image_features)
+    joints = plain_joint_names(spec.joint_names)
+    loaded.checkpoint.training_data = TrainingData(spec.fps, sizes, joints, spec.instructions)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -30,8 +31,7 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
     memory.keep_freed_memory()
     threads.fit_to_cores()
     compose.register(name, schema)
-    parser = _parser(name)
-    flags, others = parser.parse_known_intermixed_args()
+    flags, others = _parser(name).parse_known_intermixed_args()
 
     def call(config: DictConfig) -> None:
         with _plain_errors():  # here too, or Hydra's own main would put a line first
@@ -46,9 +46,8 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
         for job, arguments in enumerate(compose.sweep(flags.settings) if flags.multirun else [flags.settings]):
             config = compose.compose(name, arguments, flags.config_dir, job)
             if flags.help:
-                groups = [f"{group}: {', '.join(options)}" for group, options in CHOICES.items() if group in config]
-                print(parser.format_help(), *groups, "\n== Config ==", sep="\n")
-            if flags.help or flags.cfg:
+                print(help_page(name, sys.modules["__main__"].__doc__, config), end="")
+            elif flags.cfg:
                 print(OmegaConf.to_yaml(compose.without_hydra(config)), end="")
             else:
                 call(config)
@@ -62,10 +61,20 @@ def parse(name: str, schema: type, arguments: Sequence[str]) -> Any:
     return compose.to_settings(compose.compose(name, flags.settings, flags.config_dir), schema)
 
 
-def _parser(name: str) -> argparse.ArgumentParser:
-    description = sys.modules["__main__"].__doc__
+def help_page(name: str, description: str | None, config: DictConfig) -> str:
+    groups = [f"{group}: {', '.join(options)}" for group, options in CHOICES.items() if group in config]
+    settings = OmegaConf.to_yaml(compose.without_hydra(config))
+    return "\n".join([_parser(name, description).format_help(), *groups, "\n== Config ==", settings])
+
+
+def _parser(name: str, description: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        f"python -m flowrl.{name}", description=description, add_help=False, allow_abbrev=False
+        f"python -m flowrl.{name}",
+        "%(prog)s [options] [key=value ...]",
+        description=description,
+        formatter_class=functools.partial(argparse.HelpFormatter, width=120),
+        add_help=False,
+        allow_abbrev=False,
     )
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("-h", "--help", action="store_true", help="show this, and all settings")

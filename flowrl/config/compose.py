@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import itertools
 import os
 import re
@@ -19,6 +18,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from flowrl.base.errors import FlowRLError, require
+from flowrl.base.quick import no_such_setting
 from flowrl.config.choices import CHOICES, choice_of
 from flowrl.config.saved import saved_settings
 from flowrl.config.user_files import UserFiles
@@ -104,10 +104,7 @@ def _refuse_unknown(node: DictConfig, kind: Any, path: str = "") -> None:
     known = [field.name for field in dataclasses.fields(kind)]
     for key, value in node.items_ex(resolve=False):
         if key not in known:
-            (nearest,) = difflib.get_close_matches(str(key), known, n=1, cutoff=0)
-            raise FlowRLError(
-                f"There is no setting {path}{key!s}. The nearest is {path}{nearest}; --help lists them all."
-            )
+            raise FlowRLError(no_such_setting(f"{path}{key!s}", [f"{path}{name}" for name in known]))
         if isinstance(value, DictConfig) and dataclasses.is_dataclass(inner := OmegaConf.get_type(value)):
             if (
                 not path

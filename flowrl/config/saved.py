@@ -1,5 +1,6 @@
 """A command that goes on from a run starts from that run's settings, and only what the user names changes."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from flowrl.base.files import literal_for_hydra
 from flowrl.checkpoints.locate import locate
 from flowrl.config.schema import as_yaml, read_run
+from flowrl.simulation.env_files import with_copies
 from flowrl.training.run_folder import find_run
 
 _OF_THE_PLAYED = ("env", "reward", "eval")
@@ -24,7 +26,10 @@ def saved_settings(command: str, config: DictConfig) -> dict[str, Any]:
         run = find_run(locate(path)) if path and Path(path).expanduser().exists() else None
     if run is None or not (run / "config.yaml").is_file():
         return {}
-    saved = literal_for_hydra(yaml.safe_load(as_yaml(read_run(run))))
+    trained = read_run(run)
+    # A run that resumes compares the user's files with what they were, so that an edit is not silently ignored.
+    trained = replace(trained, env=with_copies(trained.env, run, only_if_gone=bool(resumes)))
+    saved = literal_for_hydra(yaml.safe_load(as_yaml(trained)))
     if resumes:
         return saved
     groups = {group: choice for group, choice in saved["groups"].items() if group in _OF_THE_PLAYED}

@@ -9,6 +9,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from flowrl.base.errors import require
+from flowrl.base.yaml_files import normalised
 
 
 class UserFiles(ConfigSource):
@@ -20,9 +21,12 @@ class UserFiles(ConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = self._file(config_path)
+        content = normalised(file)
         header = re.search(r"^\s*#\s*@package\s+(\S+)", file.read_text(encoding="utf-8-sig"), re.MULTILINE)
         require(header or file.parent.name != "preset", f"Make `# @package _global_` the first line of {file}.")
-        return ConfigResult(self.provider, self.full_path(), OmegaConf.load(file), {"package": header and header[1]})
+        return ConfigResult(
+            self.provider, self.full_path(), OmegaConf.create(content), {"package": header and header[1]}
+        )
 
     def available(self) -> bool:
         return self.is_group("")
@@ -36,7 +40,7 @@ class UserFiles(ConfigSource):
     def list(self, config_path: str, results_filter: ObjectType | None) -> Any:
         folder = Path(self.path, config_path)
         groups = [] if results_filter == ObjectType.CONFIG else [path.name for path in folder.glob("*/")]
-        configs = [] if results_filter == ObjectType.GROUP else [path.stem for path in folder.glob("*.yaml")]
+        configs = [] if results_filter == ObjectType.GROUP else [path.stem for path in folder.glob("[!.]*.yaml")]
         return sorted({*groups, *configs})
 
     def _file(self, config_path: str) -> Path:

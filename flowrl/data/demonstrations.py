@@ -16,6 +16,8 @@ from flowrl.envs.wrappers import passes_observations
 
 _FIRST_TRIES = 50
 _TRIES_PER_SUCCESS = 20
+_FIRST_MISSES = 10
+_SCRIPT_REMEDY = "Check the task's sizes and `steps`, or give it `python.waypoints`."
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def demonstrations(
 ) -> Iterator[Demonstration]:
     """`count` successes. The SO-101 script's misses are kept too, since `aim_error` is there to make them."""
     is_scripted = hasattr(env.unwrapped, "expert_actions") and not getattr(env.unwrapped, "replays", None)
-    kept = 0
+    kept = successes = 0
     keeps_misses = expert is None and is_scripted
     for tried, seed in enumerate(env_seeds):
         if kept == count:
@@ -95,6 +97,9 @@ def demonstrations(
             f"The expert succeeded in only {kept} of {tried} episodes. Check it, and env.max_steps.",
         )
         shown = demonstrate(env, seed, aim_error, stride, expert)
+        successes += shown.success
+        hopeless = keeps_misses and not aim_error and not successes and tried + 1 == min(count, _FIRST_MISSES) > 2
+        require(not hopeless, f"The scripted expert failed {tried + 1} of {tried + 1} episodes. {_SCRIPT_REMEDY}")
         if shown.success or keeps_misses:
             kept += 1
             yield shown

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import cv2
@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from flowrl.base import seeds
 from flowrl.base.errors import require
-from flowrl.data.recordings import camera_keys, open_dataset, read_frames, read_logs
+from flowrl.data.agreement import compare_with_env, possible_units, profile_of
+from flowrl.data.recordings import open_dataset, plain_joint_names, read_logs
 from flowrl.simulation.contract import STATE, EnvFactory, EnvSpec
 
 _HOLD_STEPS = 16  # after the end of a replay
@@ -63,9 +64,11 @@ class DatasetSource:
             f"algo.demonstrations={name} has no {OBS_ENV_STATE}. Record it with flowrl.demos and simulator_state=true "
             "or, for recordings of a real arm, fit a twin with flowrl.match.",
         )
+        joints = plain_joint_names(spec.joint_names)
+        logs = read_logs(dataset, joints=joints)
         self._trajectories = [
-            Trajectory(log.states, log.simulator_states, log.actions, log.instruction, log.success)
-            for log in read_logs(dataset)
+            Trajectory(log.states, log.simulator_states, log.actions, log.instruction or spec.instruction, log.success)
+            for log in logs
             if log.simulator_states is not None
         ]
         first = self._trajectories[0]
@@ -76,6 +79,12 @@ class DatasetSource:
             f"algo.demonstrations has a state, a simulator state and an action of {theirs} numbers, and the env of "
             f"{ours}. Record it in this env, with the same settings.",
         )
+        if spec.units:
+            require(
+                spec.units in possible_units(logs),
+                f"{dataset.title} is not in the env's units, {spec.units}. Record it with the same env.units.",
+            )
+        compare_with_env(dataset.title, replace(profile_of(dataset, logs, joints), image_sizes=()), spec)
 
     def demonstrations(self, tries: int) -> Iterator[Trajectory]:
         return iter(self._trajectories)
@@ -116,12 +125,12 @@ class ReplaySource:
         from flowrl.envs.so101.replays import set_up
 
         dataset = open_dataset(self._replays.dataset, f"{self._file}: dataset")
-        logs = {log.episode: log for log in read_logs(dataset)}
         stale = f"{dataset.root} is not as it was when the twin was fitted. Run flowrl.match again."
         require(
-            set(cameras) <= set(camera_keys(dataset)),
+            set(cameras) <= set(dataset.cameras),
             f"{stale} Or, after renaming a camera, set algo.recordings_share=0.",
         )
+        logs = {log.episode: log for log in read_logs(dataset, list(cameras))}
         with closing(self._make_exact_env()) as env:
             arm = _without_rendering(env)
             for replay in self._replays.episodes[share]:
@@ -139,7 +148,7 @@ class ReplaySource:
                 steps = steps[np.abs(travel).max(1) > _STILL]
                 seen = {STATE: log.states[steps]}
                 for key, (height, width, _) in cameras.items():
-                    frames = read_frames(dataset, log, key, steps.tolist(), max(height, width))
+                    frames = dataset.frames(log.recording, key, steps.tolist(), max(height, width))
                     seen[key] = np.stack([cv2.resize(frame, (width, height)) for frame in frames])
                 yield Clip(seen, replayed.simulator_states[steps], log.instruction)
 

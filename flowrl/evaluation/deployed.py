@@ -23,6 +23,11 @@ class DeploymentConfig:
         require_within("deploy", self, delay=(0, 1000), rtc_horizon=(1, 1000))
 
 
+def require_long_chunks(size: int, delay: int, setting: str) -> None:
+    message = f"A chunk of {size} actions would run out during {setting}={delay}. Choose at most {size // 2}."
+    require(size >= 2 * max(delay, 1), message)
+
+
 def deployed_actor(stock: StockPolicy, adapter: Adapter, config: DeploymentConfig, zero_noise: bool = False) -> Actor:
     if not config.delay and not config.rtc:
         return StockActor(stock, adapter, zero_noise)
@@ -37,10 +42,7 @@ class _LateActor(StockActor):
         size = adapter.config.chunk_size
         self._config = config
         self._period = min(max(adapter.executed, config.delay), size - max(config.delay, 1))
-        require(
-            self._period >= max(config.delay, 1),
-            f"A chunk of {size} actions would run out during deploy.delay={config.delay}. Choose at most {size // 2}.",
-        )
+        require_long_chunks(size, config.delay, "deploy.delay")
         require(
             not (config.rtc and stock.has_relative_actions),
             "deploy.rtc is not built for a policy with relative actions. Use deploy.delay alone.",

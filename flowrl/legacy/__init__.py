@@ -60,12 +60,15 @@ _HOMES: dict[str, str] = {
     "algorithms.coaching.practice": "algorithms.coach.practice",
     "algorithms.teaching.replay": f"{_SECOND} algorithms.distillation.dataset",
     "algorithms.teaching.teacher": _SECOND,
+    "envs.so101.things": "envs.so101.extents",
+    "config.build": "config.identity",
     "evaluation.rates": "base.rates",
     "rollout.graphs": f"{_OLD} policy.graphs",
     "starter.cloning": "legacy.cloning",
     "starter.workshop": "legacy.cloning starter.cache",
     "training.examiner": _SECOND,
-    "rollout.recordings": "data.recordings",
+    "checkpoints.dataset": "data.checkpoint_info",
+    "rollout.recordings": _SECOND,
     "simulation.demonstrations": "data.demonstrations",
 }
 

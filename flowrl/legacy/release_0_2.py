@@ -1,11 +1,15 @@
 """The names of the second release whose form has changed since, in terms of today's parts."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import actors, teacher
 from flowrl.algorithms.distillation import dataset, distiller
 from flowrl.algorithms.distillation.label_loss import Labels
+from flowrl.data import recordings
 from flowrl.legacy.release_0_1 import GraphedSampler
 from flowrl.rollout.records import Rollout
 from flowrl.training.evaluator import Evaluator
@@ -17,6 +21,16 @@ Looks = dataset.Decisions
 Witness = dataset.RecordingActor
 TeachingConfig = distiller.DistillationConfig
 Examiner = Evaluator
+
+
+def open_dataset(name: str, setting: str) -> LeRobotDataset:
+    return LeRobotDataset("local/dataset", recordings.open_dataset(name, setting).root)
+
+
+def read_episodes(theirs: LeRobotDataset, numbers: Sequence[int], stride: int = 1, side: int | None = None) -> Any:
+    ours = recordings.open_dataset(str(theirs.root), "dataset")
+    logs = {log.episode: log for log in recordings.read_logs(ours)}
+    return recordings.read_episodes(ours, [logs[number] for number in numbers], list(ours.cameras), stride, side)
 
 
 def Replay(setup: Setup, frames: bool, iterations_kept: int) -> dataset.AggregatedDataset:

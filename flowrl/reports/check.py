@@ -53,7 +53,7 @@ class CheckReport(Result):
         lines = [f"{name + ':':23}{figure}" for name, figure in figures.items() if figure]
         warnings = [f"Warning: {warning}" for warning, applies in self._warnings().items() if applies]
         return "\n".join(
-            [f"Weights, statistics, cameras, sizes and units fit. Device: {self.device}", *lines, *warnings]
+            [f"Nothing was refused; any warnings stand above and below. Device: {self.device}", *lines, *warnings]
         )
 
     def _warnings(self) -> dict[str | None, object]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from flowrl.checkpoints.checkpoint import BACKBONE
+from flowrl.checkpoints.locate import read_json
 from flowrl.evaluation.scoring import ScoringConfig
 from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.recipes import EnvRecipe
@@ -31,6 +32,10 @@ def lerobot_eval_command(
     options: dict[str, object] = {}
     if (checkpoint / BACKBONE).is_dir():  # the path in its config goes stale when it is moved
         options["policy.vlm_model_name"] = str(shown / BACKBONE)
+    if (checkpoint / "config.json").is_file() and (read_json(checkpoint / "config.json").get("rtc_config") or {}).get(
+        "enabled"
+    ):
+        options["policy.rtc_config.enabled"] = False  # lerobot-eval cannot play with real-time chunking
     options |= {f"env.{key}": value for key, value in env.lerobot_env.items()}
     options |= {f"eval.{key}": value for key, value in evaluation.items()} | {"seed": scoring.first_seed}
     flags = [f"--policy.path={shown}"]  # the one option that lerobot takes as it stands

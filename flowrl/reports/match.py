@@ -1,6 +1,6 @@
 """How well the simulated desk matches a recording."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -21,6 +21,7 @@ class Match(Result):
     out_of_range: float  # the share of recorded actions
     travel: float  # of the arm joint that moves most, as a share of its range
     fps: tuple[float, float]  # the dataset's and the env's
+    possible_units: list[str] = field(default_factory=list)  # that the dataset's numbers allow
 
     def __str__(self) -> str:
         lines = [f"Replaying the actions on an empty table, simulated minus recorded, with env.units={self.units}:"]
@@ -29,12 +30,12 @@ class Match(Result):
             for joint, mean in self.mean_error.items()
         ]
         lines.append(f"The arm fits best with env.desk.delay={self.best_delay}.")
-        if self.out_of_range > _MUCH_OUTSIDE:
-            lines.append(f"Warning: {self.out_of_range:.0%} of the actions are out of range. Try other env.units.")
-        if self.travel < _HARDLY_MOVES:
-            lines.append("Warning: the arm hardly moves. If the recording is in radians, set env.units=radians.")
-        if self.fps[0] != self.fps[1]:
-            lines.append("Warning: the dataset has {:g} fps, and the env runs at {:g}.".format(*self.fps))
+        if self.possible_units and self.units not in self.possible_units:
+            lines.append(f"Warning: the dataset is not in {self.units}. Set env.units={self.possible_units[0]}.")
+        elif self.out_of_range > _MUCH_OUTSIDE:
+            lines.append(f"Warning: {self.out_of_range:.0%} of the actions are out of range. Check the calibration.")
+        elif self.travel < _HARDLY_MOVES:
+            lines.append("Warning: the arm hardly moves in this episode. Choose another.")
         return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from flowrl.base.rates import Change
+from flowrl.base.rates import Change, unpaired_test
 from flowrl.base.results import Result
 from flowrl.checkpoints.locate import read_json
 from flowrl.evaluation.scoring import Score
@@ -38,6 +38,8 @@ class Summary(Result):
     evaluation_episodes: int = 0
     fallbacks: list[int] = field(default_factory=list)  # the iterations after which the run went back to best/
     advice: str | None = None
+    over_zero_noise: Change | None = None  # from the starting policy with zero noise to the final policy
+    env_fingerprint: str | None = None  # of the env's files and code, if it has any
     # These two say where the run is now, and are not saved.
     checkpoint: str | None = None  # the path of last/
     lerobot_command: str | None = None
@@ -72,6 +74,7 @@ class Summary(Result):
         if not self.change.is_gain():
             return f"No gain was shown: {self.change}. Keep the starting policy, or train for longer."
         gain = f"Use last/, which is clearly better than the initial policy: {self.change}."
-        if self.zero_noise and self.final.share <= self.zero_noise.share:
-            return f"{gain} But zero noise alone does as well."
+        over = self.over_zero_noise or (self.zero_noise and unpaired_test(self.final, self.zero_noise))
+        if over and not over.is_gain():
+            return f"{gain} But zero noise alone does as well: against that, {over}."
         return gain

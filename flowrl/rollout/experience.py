@@ -45,11 +45,16 @@ class Experience[B: Batch](Store[B]):
             ) from error
         return super().add(batch)
 
-    def load(self, iterations: range) -> None:
-        """Hold this rank's share of these iterations' files, and nothing else. One that is damaged is left out."""
+    def load(self, iterations: range, until_a_gap: bool = False) -> None:
+        """Hold this rank's share of these iterations' files, and nothing else.
+
+        One that is damaged is left out. With `until_a_gap`, so are all that follow it or a missing one.
+        """
         self.drop_before(math.inf)
-        files = sorted(file for file in self._files.glob("*.safetensors") if _iteration_of(file) in iterations)
+        files = [file for file in self._stored() if _iteration_of(file) in iterations]
         for file in files[self._world.rank :: self._world.size]:
+            if until_a_gap and int(file.stem) != len(self):
+                break
             try:
                 batch = self._kind(**load_file(file))
             except SafetensorError:
@@ -65,9 +70,12 @@ class Experience[B: Batch](Store[B]):
         self._world.on_main(lambda: self._remove(lambda made_in: made_in < iteration))
 
     def _remove(self, chosen: Callable[[int], bool]) -> None:
-        for file in self._files.glob("*.safetensors"):
+        for file in self._stored():
             if chosen(_iteration_of(file)):
                 file.unlink()
+
+    def _stored(self) -> list[Path]:
+        return sorted(file for file in self._files.glob("*.safetensors") if file.stem.isdecimal())
 
     def _path(self, first_row: int) -> Path:
         return self._files / f"{first_row:018d}.safetensors"

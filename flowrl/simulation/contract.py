@@ -32,6 +32,9 @@ class EnvSpec:
     warnings: tuple[str, ...] = ()  # habits of the env that make results mislead
     step_seconds: float = 0.0  # with its rendering, where that cannot be turned off
     skips_drawing: bool = True  # where the env has a way to; if not, that way changes what the policy sees
+    instructions: tuple[str, ...] = ()  # all that its episodes may have, where it says
+    joint_names: tuple[str, ...] = ()
+    units: str | None = None  # of an SO-101's joints
 
     @property
     def knows_success(self) -> bool:

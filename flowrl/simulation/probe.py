@@ -11,6 +11,7 @@ import numpy as np
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require
 from flowrl.envs.gl import current_renderer
+from flowrl.envs.so101.units import JointUnits
 from flowrl.envs.values import SUCCESS_KEYS, as_flag, success_in
 from flowrl.simulation.contract import EnvFactory, EnvSpec, Reset
 from flowrl.simulation.simulator import Simulator, as_vector, images_in
@@ -27,7 +28,7 @@ def open_env(make_env: EnvFactory) -> tuple[Simulator, EnvSpec]:
     except FlowRLError:
         raise
     except Exception as error:
-        raise FlowRLError(f"Cannot make the env. {type(error).__name__}: {error}") from error
+        raise FlowRLError(f"Cannot make the env. {type(error).__name__}: {' '.join(str(error).split())}") from error
 
 
 def probe(simulator: Simulator) -> EnvSpec:
@@ -36,6 +37,7 @@ def probe(simulator: Simulator) -> EnvSpec:
         raise FlowRLError(f"The env's action space is {space}. A flow policy needs a 1-D Box: wrap the env in one.")
     task_count = simulator.attribute("task_count", 1)
     env_seeds = seeds.VALIDATION[::task_count][:_STARTS]  # all of one task
+    task_warnings = simulator.attribute("try_task", list)()
     observation = simulator.reset(Reset(env_seeds[0]))
     require(
         isinstance(observation, Mapping) and {"pixels", "agent_pos"} <= observation.keys(),
@@ -66,7 +68,10 @@ def probe(simulator: Simulator) -> EnvSpec:
         skips_drawing=simulator.lazy,
         privileged_size=len(privileged),
         task_count=task_count,
-        warnings=tuple(filter(None, (success_warning, _try_seeds(simulator, env_seeds)))),
+        instructions=tuple(simulator.attribute("task_descriptions", ())),
+        joint_names=tuple(map(str, simulator.attribute("joint_names") or ())),
+        units=units.name if isinstance(units := simulator.attribute("units"), JointUnits) else None,
+        warnings=tuple(filter(None, (*task_warnings, success_warning, _try_seeds(simulator, env_seeds)))),
     )
 
 

@@ -1,7 +1,9 @@
 """For each kind of env: how flowrl makes one, and how `lerobot-eval` makes the same."""
 
 import functools
+import pkgutil
 import re
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -63,9 +65,26 @@ def gym_recipe(config: GymConfig) -> EnvRecipe:
     mapping |= {"success_at_end": True} if config.success_at_end else {}
     unseen = {"instruction": config.instruction, "privileged": config.privileged}
     make_env = functools.partial(_make, "flowrl/Mapped-v0", **unseen, **mapping)
+    if registration := _by_the_script(config.id):
+        make_env = functools.partial(_registered, registration, make_env)
     options = {"type": "flowrl_gym"} | _PLUGIN | {"mapping": mapping, "instruction": config.instruction}
     *module, _ = re.split("[:/]", config.id, maxsplit=1)
     return EnvRecipe(make_env, options, finds_opengl=False, module=next(iter(module), None))
+
+
+def _by_the_script(name: str) -> Any:
+    """The registration of an env that a worker could not find by its name, since it does not run the user's script."""
+    registration = gymnasium.registry.get(name)
+    if registration is None or (registration.namespace or "") in sys.modules:
+        return None
+    maker = registration.entry_point
+    is_in_the_script = isinstance(maker, str) and maker.startswith("__main__:")
+    return replace(registration, entry_point=pkgutil.resolve_name(str(maker))) if is_in_the_script else registration
+
+
+def _registered(registration: Any, make_env: EnvFactory) -> gymnasium.Env:
+    gymnasium.registry.setdefault(registration.id, registration)
+    return make_env()
 
 
 def lerobot_recipe(config: LeRobotConfig) -> EnvRecipe:

@@ -12,6 +12,7 @@ from flowrl.envs.gl import claim_context
 from flowrl.envs.values import as_array, as_flag, as_image, as_number, success_in
 from flowrl.envs.wrappers import passes_observations
 from flowrl.simulation.contract import FILM_FPS, Command, EnvFactory, Report, Reset
+from flowrl.simulation.generators import GlobalGenerators
 
 _MAX_FILM_FRAMES = 200  # a longer episode's video runs faster
 _MAX_FILM_SIDE = 400
@@ -33,6 +34,7 @@ class Simulator:
         self.let_draw(False)
         self.fps = self.env.metadata.get("render_fps") or 30
         self.max_steps = self._limit = 0
+        self._generators = GlobalGenerators(0)
         self._begin(Reset(0))
 
     def _begin(self, episode: Reset) -> None:
@@ -42,6 +44,12 @@ class Simulator:
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
         """Carry out a command and, if the images are needed, write what the cameras see into `buffers`."""
+        if isinstance(command, Reset):
+            self._generators = GlobalGenerators(command.seed)
+        with self._generators:
+            return self._execute(command, buffers)
+
+    def _execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
         report = Report()
         began = time.perf_counter()
         claim_context(self.env)

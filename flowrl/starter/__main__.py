@@ -1,9 +1,15 @@
 """`python -m flowrl.starter`: clone a SmolVLA from a scripted expert or a dataset."""
 
+if __name__ == "__main__":
+    from flowrl.base import quick
+
+    quick.answer("starter")
+
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lerobot.policies.factory import make_pre_post_processors
 from lerobot.utils.constants import ACTION, OBS_STATE
@@ -12,8 +18,10 @@ from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require, require_within
 from flowrl.base.files import fresh_folder
 from flowrl.checkpoints.checkpoint import Checkpoint
+from flowrl.checkpoints.dataset import TrainingData
 from flowrl.checkpoints.locate import locate
 from flowrl.config import cli
+from flowrl.data.agreement import check_scale
 from flowrl.data.demonstrations import Demonstration
 from flowrl.simulation.settings import EnvConfig, ForeignConfig, SO101Config
 from flowrl.starter.cache import BuildCache, is_unfinished, open_cache
@@ -80,8 +88,11 @@ class StarterConfig:
 def build(config: StarterConfig) -> None:
     resumes = config.dir is not None and is_unfinished(Path(config.dir).expanduser())
     source = Checkpoint.load(locate(config.backbone), torch.device("cpu")) if config.backbone else None
-    demonstrations = _demonstrations(config)
+    demonstrations, data = _demonstrations(config)
     features = features_of(demonstrations[0])
+    if source and config.dataset and features["input_features"][OBS_STATE] == source.policy.config.robot_state_feature:
+        states = np.array([seen["agent_pos"] for each in demonstrations for seen in each.observations.values()])
+        check_scale(f"dataset={config.dataset}", states, source.processors.stats, "Convert it, or remove backbone.")
     folder = Path(str(config.dir)).expanduser() if resumes else fresh_folder(config.dir, "checkpoints", "starter")
     torch.manual_seed(config.seed)
     with open_cache(folder, asdict(config) | {"dir": None}) as cache:
@@ -104,32 +115,32 @@ def build(config: StarterConfig) -> None:
         train_backbone = config.train_backbone or not (source or config.vlm)
         clone(checkpoint, demonstrations, schedule, cache, train_backbone, config.seed)
         as_lerobot_saves = {name: weight.to(dtypes[name]) for name, weight in policy.state_dict().items()}
+        checkpoint.training_data = data
         checkpoint.save(folder, as_lerobot_saves, home=folder)
     print(f"Saved in {folder}")
 
 
-def _demonstrations(config: StarterConfig) -> list[Demonstration]:
-    recorded = []
-    if config.dataset:
-        recorded = from_dataset(
-            config.dataset, None if config.env else config.episodes, config.stride, config.image_size
-        )
-        if not config.env:
-            return recorded
+def _demonstrations(config: StarterConfig) -> tuple[list[Demonstration], TrainingData]:
+    if config.dataset and not config.env:
+        return from_dataset(config.dataset, config.episodes, config.stride, config.image_size)
     count = config.episodes or 200
     env = config.env or SO101Config(task=config.task)
     if isinstance(env, SO101Config) or (isinstance(env, ForeignConfig) and env.look == "lean"):
         env = replace(env, image_size=env.image_size or config.image_size)
     if config.is_built_in:
-        return from_env(env, seeds.DEMONSTRATION[-count:], count, config.aim_error or 0, config.stride)
-    # A dataset from `flowrl.demos` has the first of these starts.
+        return from_env(env, seeds.DEMONSTRATION[-count:], count, config.aim_error or 0, config.stride), TrainingData()
+    recorded: list[Demonstration] = []
+    data = TrainingData()
+    if config.dataset:
+        recorded, data = from_dataset(config.dataset, None, config.stride, config.image_size, env)
+    # A dataset from `flowrl.demos` has the first of these seeds.
     scripted = from_env(env, seeds.DEMONSTRATION[len(recorded) :], count, config.aim_error or 0, config.stride)
     shapes = [features_of(each[0]) for each in (recorded or scripted, scripted)]
     require(
         shapes[0] == shapes[1],
         f"The dataset has {shapes[0]}, and the env {shapes[1]}. Set env.cameras and env.image_size to match.",
     )
-    return recorded + scripted
+    return recorded + scripted, data
 
 
 def _pretrain(config: StarterConfig, cache: BuildCache) -> Checkpoint:

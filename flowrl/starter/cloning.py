@@ -93,7 +93,7 @@ def _loss(
         store = Store(adapter.device, memory, cache.folder)
     else:  # a large backbone is slow, so its prefixes are kept for a build that is stopped
         store = Experience(adapter.prefix_type, adapter.device, memory, cache.folder / "prefixes", World())
-        store.load(range(1))
+        store.load(range(1), until_a_gap=True)
     repeats = 1 if schedule.frugal else 3 if adapter.trains_backbone() else 2
     loss = FlowMatchingLoss(adapter, store, _BATCH, memory.micro_batch_gb, repeats)
     for episode in tqdm(demonstrations, "Encoding", mininterval=2):

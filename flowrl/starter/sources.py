@@ -1,17 +1,25 @@
 """Demonstrations in memory, from an env's scripted expert or from a dataset."""
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from tqdm import tqdm
 
-from flowrl.base.errors import require
+from flowrl.base.errors import first_few, require
+from flowrl.checkpoints.dataset import TrainingData
 from flowrl.config import build
+from flowrl.data.agreement import fit_to_env, profile_of
 from flowrl.data.demonstrations import Demonstration, demonstrations
-from flowrl.data.recordings import open_dataset, read_episodes
+from flowrl.data.recordings import at_rate, open_dataset, read_episodes, read_logs
+from flowrl.envs.so101.units import JOINTS
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.settings import EnvConfig
+from flowrl.simulation.simulator import images_in
+
+log = logging.getLogger(__name__)
 
 
 def stride_for(episodes: int) -> int:
@@ -30,10 +38,29 @@ def from_env(
         return list(tqdm(shown, "Demonstrating", count, mininterval=2))
 
 
-def from_dataset(name: str, count: int | None, stride: int | None, side: int) -> list[Demonstration]:
-    """Its first `count` episodes."""
+def from_dataset(
+    name: str, count: int | None, stride: int | None, side: int, env: EnvConfig | None = None
+) -> tuple[list[Demonstration], TrainingData]:
+    """Its first `count` episodes. With an `env`, they have to agree with that, and are given its units and rate."""
     dataset = open_dataset(name, "dataset")
-    count = count or dataset.num_episodes
-    require(count <= dataset.num_episodes, f"{name} has only {dataset.num_episodes} episodes. Lower episodes.")
-    episodes = read_episodes(dataset, range(count), stride or stride_for(count), side)
-    return list(tqdm(episodes, "Reading", count, mininterval=2))
+    cameras = list(dataset.cameras)
+    logs = read_logs(dataset, cameras)
+    require((count or 0) <= len(logs), f"{name} has only {len(logs)} episodes. Lower episodes.")
+    logs = logs[:count]
+    failed = [str(each.episode) for each in logs if not each.success]
+    require(len(failed) < len(logs), f"No episode of {name} succeeds, by its next.success. Record some that do.")
+    if failed:
+        message = "Warning: %d of the %d episodes fail, by next.success, and are cloned too: %s."
+        log.warning(message, len(failed), len(logs), first_few(failed, 10))
+    fps = dataset.fps
+    if env:
+        simulator, spec = open_env(build.env_factory(env))
+        simulator.close()
+        logs = fit_to_env(dataset, logs, spec, stats={})
+        fps = spec.fps if spec.units else fps
+    require(all(each.instruction for each in logs), f"{name} has lost its instructions. Restore its meta/tasks file.")
+    read = read_episodes(dataset, logs, cameras, stride or stride_for(len(logs)), side)
+    shown = [at_rate(each, fps / dataset.fps) for each in tqdm(read, "Reading", len(logs), mininterval=2)]
+    require(shown, f"No episode of {name} could be read. Copy it again.")
+    sizes = tuple(image.shape[:2] for image in images_in(shown[0].observations[0]).values())
+    return shown, replace(profile_of(dataset, logs, JOINTS), fps=fps, image_sizes=sizes)

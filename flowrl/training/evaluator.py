@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.rates import Change, paired_test, unpaired_test
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
+from flowrl.reports.video import film_grid
 from flowrl.rollout.actors import Actor, FlowActor, StockActor
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.training.progress import Progress
@@ -16,10 +18,26 @@ log = logging.getLogger(__name__)
 _CLEAR_DROP = 0.02  # a p-value. The best of several points is partly luck, so the usual 0.05 would cry wolf.
 
 
+@dataclass(frozen=True)
+class Outcome:
+    final: Score  # as stock lerobot plays it
+    change: Change | None = None  # from the baseline
+    over_zero_noise: Change | None = None
+    as_trained: Score | None = None  # if stock lerobot is less precise
+
+
 class Evaluator:
     """It keeps what it has to remember in `progress`."""
 
-    def __init__(self, player: Player, adapter: Adapter, config: ScoringConfig, progress: Progress) -> None:
+    def __init__(
+        self,
+        player: Player,
+        adapter: Adapter,
+        config: ScoringConfig,
+        progress: Progress,
+        env_fingerprint: str | None = None,
+    ) -> None:
+        self._env_fingerprint = env_fingerprint
         self._player = player
         self._adapter = adapter
         self._config = config
@@ -28,10 +46,11 @@ class Evaluator:
 
     @property
     def has_baseline(self) -> bool:
-        """On the present test starts, which a resumed run may have changed."""
+        """In the present env and on the present test episodes, which a resumed run may have changed."""
         baseline = self._progress.baseline
         same_seed = self._progress.first_test_seed in (None, self._config.first_seed)
-        return baseline is not None and baseline.episodes == self._config.episodes and same_seed
+        same_env = self._progress.env_fingerprint == self._env_fingerprint
+        return baseline is not None and same_env and baseline.episodes == self._config.episodes and same_seed
 
     def measure_baseline(self, stop: Stop) -> Score:
         """The adapter has to hold the starting policy."""
@@ -42,11 +61,14 @@ class Evaluator:
         progress.baseline = before.summary()
         progress.baseline_outcomes = before.outcomes.tolist()
         progress.first_test_seed = config.first_seed
+        progress.env_fingerprint = self._env_fingerprint
         progress.zero_noise = None
         log.info("Before training: %s", progress.baseline)
         if config.zero_noise:
             from_zero = StockActor(stock, self._adapter, zero_noise=True)
-            progress.zero_noise = self._play(from_zero, config.test_seeds, stop).summary()
+            played = self._play(from_zero, config.test_seeds, stop)
+            progress.zero_noise = played.summary()
+            progress.zero_noise_outcomes = played.outcomes.tolist()
             log.info("With zero noise, which needs no RL: %s", progress.zero_noise)
         return progress.baseline
 
@@ -64,20 +86,31 @@ class Evaluator:
         shared = min(len(outcomes), len(progress.best_outcomes))
         return held_out, paired_test(outcomes[:shared], progress.best_outcomes[:shared]).is_loss(_CLEAR_DROP)
 
-    def measure_result(self, stock: StockPolicy, stop: Stop) -> tuple[Score, Change, Score | None]:
-        """As stock lerobot plays it, its change from the baseline and, if that is less precise, as it was trained."""
+    def measure_result(self, stock: StockPolicy, stop: Stop) -> Outcome:
         progress = self._progress
         test_seeds = self._config.test_seeds
         assert progress.baseline is not None
         after = self._play(StockActor(stock, self._adapter), test_seeds, stop)
-        if progress.baseline_outcomes:
-            change = paired_test(after.outcomes, progress.baseline_outcomes)
-        else:  # format version 1 kept only the totals
-            change = unpaired_test(after.summary(), progress.baseline)
+        zero_noise = progress.zero_noise
         differs = self._config.as_trained and stock.precision != "fp32"
-        return after.summary(), change, self._play(self._as_trained, test_seeds, stop).summary() if differs else None
+        return Outcome(
+            final=after.summary(),
+            change=_change(after, progress.baseline, progress.baseline_outcomes),
+            over_zero_noise=_change(after, zero_noise, progress.zero_noise_outcomes) if zero_noise else None,
+            as_trained=self._play(self._as_trained, test_seeds, stop).summary() if differs else None,
+        )
+
+    def video(self) -> bytes:
+        """Of two validation episodes."""
+        played = self._play(self._as_trained, seeds.VALIDATION[:2], never, videos=2)
+        return film_grid([[("", episode)] for episode in played.films])
 
     def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop, videos: int = 0) -> Evaluation:
         evaluation = evaluate(self._player, actor, env_seeds, videos, stop)
         self._progress.evaluation_episodes += len(env_seeds)
         return evaluation
+
+
+def _change(after: Evaluation, before: Score, outcomes: list[bool]) -> Change:
+    """Earlier releases kept only the totals of some scores."""
+    return paired_test(after.outcomes, outcomes) if outcomes else unpaired_test(after.summary(), before)

@@ -1,4 +1,4 @@
-"""The quick checks that a policy fits an env. Stock lerobot makes none of them, and the price is a flat curve."""
+"""The quick checks that a policy fits an env. `data/agreement.py` has those that concern its training data."""
 
 import logging
 import re
@@ -11,6 +11,7 @@ from flowrl.adapters.base import Adapter
 from flowrl.base.errors import require
 from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.checkpoints.dataset import TrainingData
+from flowrl.data.agreement import compare_with_env, rounded
 from flowrl.simulation.contract import STATE, EnvSpec
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,8 @@ def check_fit(adapter: Adapter, spec: EnvSpec, allow_small_images: bool = False,
         if key in config.image_features:
             _check_image_size(adapter, key, (height, width), allow_small_images, data)
     _check_instruction(adapter, spec)
-    if data.fps and abs(data.fps - spec.fps) > 0.01 * data.fps:
-        message = "Warning: the policy was trained at %g fps, and the env runs at %g, so it will move at another speed."
-        log.warning(message, data.fps, spec.fps)
     _check_units(adapter, spec)
+    compare_with_env("The policy's training data", data, spec)
     if warning := software_rendering_warning(spec.renderer, torch.cuda.is_available()):
         log.warning(warning)
 
@@ -98,15 +97,15 @@ def _check_units(adapter: Adapter, spec: EnvSpec) -> None:
     if "mean" in (stats := adapter.checkpoint.processors.stats.get(STATE, {})):
         require(
             not (normalised.abs() > _FAR).float().mean() > 0.3,
-            f"The env starts at {_round(spec.first_state)}, but the checkpoint's states are around "
-            f"{_round(stats['mean'].numpy())}. {_UNITS}",
+            f"The env starts at {rounded(spec.first_state)}, but the checkpoint's states are around "
+            f"{rounded(stats['mean'].numpy())}. {_UNITS}",
         )
     typical = adapter.postprocess(torch.zeros(1, 1, adapter.action_size, device=adapter.device))[0, 0]
     span = spec.action_high - spec.action_low
     require(
         not np.mean((typical < spec.action_low - span) | (typical > spec.action_high + span)) > 0.3,
-        f"The checkpoint's actions are around {_round(typical)}, but the env takes {_round(spec.action_low)} to "
-        f"{_round(spec.action_high)}. {_UNITS}",
+        f"The checkpoint's actions are around {rounded(typical)}, but the env takes {rounded(spec.action_low)} to "
+        f"{rounded(spec.action_high)}. {_UNITS}",
     )
 
 
@@ -117,7 +116,3 @@ def software_rendering_warning(renderer: str | None, has_gpu: bool) -> str | Non
             "library (libnvidia-gl on Ubuntu; in Docker, NVIDIA_DRIVER_CAPABILITIES=all), and set MUJOCO_GL=egl."
         )
     return None
-
-
-def _round(values: np.ndarray) -> list[float]:
-    return [round(float(value), 2) for value in values]

@@ -11,7 +11,7 @@ from flowrl.reports.summary import History
 from flowrl.rollout.records import Rollout
 
 log = logging.getLogger(__name__)
-_IN_HISTORY = ("train/success", "coach/success", "held_out/success", "time/iteration", "reward/")
+_IN_HISTORY = ("train/success", "train/return", "coach/success", "held_out/success", "time/iteration", "reward/")
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Progress:
     baseline_outcomes: list[bool] = field(default_factory=list)  # on the test starts
     first_test_seed: int | None = None
     zero_noise: Score | None = None
+    zero_noise_outcomes: list[bool] = field(default_factory=list)
+    env_fingerprint: str | None = None  # of the env in which the baseline was measured
     history: History = field(default_factory=list)
     unlogged: dict[str, float] | None = None  # the last iteration's metrics, if the run was stopped in its validation
 

@@ -9,6 +9,7 @@ import os
 import pickle
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,19 @@ import torch
 
 from flowrl.adapters.base import Adapter
 from flowrl.base.errors import FlowRLError, require
-from flowrl.base.files import LOCK, locked, sync, write_atomically, writing
+from flowrl.base.files import LOCK, locked, names_in, sync, write_atomically, writing
 
 RL_STATE = "rl_state.pt"
 FORMAT_VERSION = 2  # version 1 lacks some fields, which all have defaults
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a run is made of."""
+
+    facts: Mapping[str, object] = field(default_factory=dict)  # it resumes only with equal ones
+    older: Mapping[str, object] = field(default_factory=dict)  # the same, in the forms that earlier releases saved
+    env_fingerprint: str | None = None  # with another, it resumes, but measures its baseline again
 
 
 class RunFolder:
@@ -37,9 +47,9 @@ class RunFolder:
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                names = set(os.listdir(self.path))
+                names = names_in(self.path)
                 require(
-                    not names or LOCK in names,
+                    not names or LOCK in names or {"config.yaml", "steps"} <= names,  # a copy may lack hidden files
                     f"{self.path} is not empty, and it is not a flowrl run. Choose another run.dir.",
                 )
                 refusal = f"Another run is using {self.path}. Stop it, or choose another run.dir."
@@ -47,7 +57,7 @@ class RunFolder:
             except OSError as error:
                 raise FlowRLError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from error
             require(
-                resume or os.listdir(self.path) == [LOCK],
+                resume or names_in(self.path) == {LOCK},
                 f"{self.path} already holds a run. Add run.resume=true to continue it, or choose another run.dir.",
             )
             try:
@@ -56,7 +66,7 @@ class RunFolder:
                 if new and os.listdir(self.path) == [LOCK]:  # the run was refused before it wrote anything
                     shutil.rmtree(self.path)
 
-    def load_state(self, identity: Mapping[str, object] | None = None) -> dict[str, Any] | None:
+    def load_state(self, identity: Identity | Mapping[str, object] | None = None) -> dict[str, Any] | None:
         """The training state of `last`, or None if nothing has been saved yet. It has to have this `identity`."""
         if not os.path.lexists(self.last):  # as after a kill, or a copy by a tool that leaves links out
             newest = max((int(name) for name in self._step_names() if name.isdigit()), default=0)
@@ -67,12 +77,14 @@ class RunFolder:
             return None
         state = self.read_state(self.last)
         then = state["identity"]  # a setting that is newer than the run is not in it, and may have any value
-        now = then if identity is None else identity
+        now = {**identity.older, **identity.facts} if isinstance(identity, Identity) else identity
+        now = then if now is None else now
         changed = [f"{key} was {then[key]!r}, now {now.get(key)!r}" for key in then if then[key] != now.get(key)]
         require(
             not changed,
-            f"Cannot resume {self.path}: {'; '.join(changed[:6])}. Use the settings in its config.yaml, or "
-            f"start a new run with policy.path={self.last}.",
+            f"Cannot resume {self.path}: {'; '.join(changed[:6])}. Use the settings in its config.yaml and the files "
+            f"that it began with (its env/ folder has the env's), or start a new run with "
+            f"policy.path={self.last}.",
         )
         return state
 
@@ -91,6 +103,9 @@ class RunFolder:
             f"{file} has format version {version}, and this flowrl reads up to {FORMAT_VERSION}. Upgrade flowrl.",
         )
         return state
+
+    def checkpoints(self) -> int:
+        return sum(name.isdigit() for name in self._step_names())
 
     def has(self, iteration: int) -> bool:
         return f"{iteration:06d}" in self._step_names()

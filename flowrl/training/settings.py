@@ -26,6 +26,7 @@ class BudgetConfig:
     iterations: int = 40
     episodes: int = 192  # per iteration, over all ranks
     max_faulty_iterations: int = 3  # in a row; one is faulty if it loses most of its episodes or optimiser steps
+    stop_early: bool = True  # after three iterations in which every episode fails, or every one succeeds
 
     def __post_init__(self) -> None:
         require_within(

@@ -13,6 +13,8 @@ from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms.base import Algorithm, Iteration
 from flowrl.base import memory, seeds
+from flowrl.base.errors import FlowRLError
+from flowrl.base.files import require_disk
 from flowrl.checkpoints.weights import read_weights
 from flowrl.reports import summary
 from flowrl.reports.check import low_success_warning
@@ -22,9 +24,10 @@ from flowrl.reports.video import film_grid
 from flowrl.rewards.verdicts import verdict_metrics
 from flowrl.rollout.player import Interrupted, Player, Stop, never
 from flowrl.rollout.records import Start
-from flowrl.training.evaluator import Evaluator
+from flowrl.training import outlook
+from flowrl.training.evaluator import Evaluator, Outcome
 from flowrl.training.progress import Progress
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.run_folder import Identity, RunFolder
 from flowrl.training.settings import LoopConfig
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class Trainer:
         folder: RunFolder,
         config: LoopConfig,
         loggers: Sequence[OpenLogger] = (),
-        identity: Mapping[str, object] | None = None,
+        identity: Identity | Mapping[str, object] | None = None,
     ) -> None:
         self._algorithm = algorithm
         self._adapter = adapter
@@ -54,11 +57,11 @@ class Trainer:
         self._world = player.world
         self._folder = folder
         self._config = config
-        self._identity = dict(identity or {})
+        self._identity = identity if isinstance(identity, Identity) else Identity(identity or {})
         self._open_loggers = loggers if player.world.is_main else ()
         state = folder.load_state(self._identity)
         self.progress = TypeAdapter(Progress).validate_python(state["progress"]) if state else Progress()
-        self._evaluator = Evaluator(player, adapter, config.eval, self.progress)
+        self._evaluator = Evaluator(player, adapter, config.eval, self.progress, self._identity.env_fingerprint)
         self._began = time.perf_counter() - self.progress.seconds
         self._saved = -1  # the iteration of the last checkpoint
         self._advised = False
@@ -90,13 +93,40 @@ class Trainer:
                 if unlogged is not None:
                     self._conclude(unlogged, loggers, stop)
                     self._world.on_main(lambda: self._folder.settle(self._saved, self._best))
-                while self.progress.iteration < iterations:
+                while self.progress.iteration < iterations and not self._is_solved():
                     self._conclude(self.iterate(stop), loggers, stop)
+                    self._require_a_future()
             except Interrupted:
                 self._save()
                 raise
         self._save()
         return self._finish(stop)
+
+    def _is_solved(self) -> bool:
+        return self._config.train.stop_early and outlook.is_solved(self.progress)
+
+    def _require_a_future(self) -> None:
+        """Stop, with everything saved, if the rest of the run would be in vain or would fill the disk."""
+        progress = self.progress
+        remaining = self._config.train.iterations - progress.iteration
+        if not remaining:
+            return
+        try:
+            if self._config.train.stop_early and outlook.is_hopeless(progress):
+                has_teacher = not self._algorithm.needs_successes
+                raise FlowRLError(outlook.hopeless(progress, self._write_video(), has_teacher))
+            needed = sum(self._world.gather([self._algorithm.bytes_to_come(remaining)]))
+            remedy = "lower train.iterations, and then resume. For a new run, lower algo.keep_iterations"
+            self._world.on_main(lambda: require_disk(self._folder.path, needed, "The observations to come", remedy))
+        except FlowRLError:
+            self._save()
+            raise
+
+    def _write_video(self) -> str:
+        file = self._folder.path / outlook.VIDEO
+        video = self._evaluator.video()
+        self._world.on_main(lambda: file.write_bytes(video))
+        return str(file)
 
     def iterate(self, stop: Stop = never) -> dict[str, float]:
         config = self._config
@@ -182,22 +212,18 @@ class Trainer:
         progress = self.progress
         baseline = self.progress.baseline
         assert baseline is not None
-        final = baseline
-        change = None
-        as_trained = None
+        outcome = Outcome(baseline)
         if progress.iteration:
-            final, change, as_trained = self._evaluator.measure_result(
-                StockPolicy(self._folder.last, self._adapter), stop
-            )
+            outcome = self._evaluator.measure_result(StockPolicy(self._folder.last, self._adapter), stop)
+        advice = outlook.solved(progress, self._write_video()) if self._is_solved() else self._algorithm.advice()
         self._note_cost()
         result = Summary(
             baseline=baseline,
             zero_noise=progress.zero_noise,
-            final=final,
-            as_trained=as_trained,
-            change=change,
-            recommended="last" if change and change.is_gain() else "start",
-            advice=self._algorithm.advice(),
+            **vars(outcome),
+            recommended="last" if outcome.change and outcome.change.is_gain() else "start",
+            advice=advice,
+            env_fingerprint=progress.env_fingerprint,
             iterations=progress.iteration,
             best_iteration=self._best,
             fallbacks=progress.fallbacks,
@@ -240,12 +266,19 @@ class Trainer:
     def _save(self) -> None:
         progress = self.progress
         if self._saved != progress.iteration:
-            state = {"identity": self._identity, "progress": asdict(progress), "learner": self._algorithm.state_dict()}
+            state = {
+                "identity": dict(self._identity.facts),
+                "progress": asdict(progress),
+                "learner": self._algorithm.state_dict(),
+            }
             self._world.on_main(lambda: self._folder.save(progress.iteration, self._adapter, state, self._best))
             self._algorithm.saved()
             self._saved = progress.iteration
 
     def _resume(self, algorithm_state: dict) -> None:
+        if self.progress.env_fingerprint != self._identity.env_fingerprint:
+            log.warning("Warning: the env's code or files may have changed, so the baseline is measured again.")
+            self.progress.forget_the_best()
         if not self._evaluator.has_baseline:
             self._evaluator.measure_baseline(never)
         elif (self._folder.path / summary.FILE).is_file():

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from PIL import Image
 from tqdm import tqdm
 
 from flowrl.base.files import write_atomically
-from flowrl.data.recordings import camera_keys, frame_size
+from flowrl.data.agreement import possible_units
+from flowrl.data.dataset import Dataset
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.replays import Replays
 from flowrl.envs.so101.task_file import read_partial_task
@@ -21,7 +21,7 @@ from flowrl.reports.twin import TwinReport
 from flowrl.simulation.settings import SO101Config
 from flowrl.twin import appearance, files, pictures
 from flowrl.twin.inputs import read_motions
-from flowrl.twin.motion import Motion, first_pose, possible_units
+from flowrl.twin.motion import Motion, first_pose
 from flowrl.twin.replay import Outcome, replay_recording
 from flowrl.twin.servos import ServoFit, fit_servos
 from flowrl.twin.starts import complete_task, first_places, workspace
@@ -39,7 +39,7 @@ _IF_IN_DOUBT = {"camera_position": 0.025, "wrist_camera_position": 0.01, "camera
 _IF_IN_DOUBT |= {"joint_offsets": 2.0}
 
 
-def fit_twin(dataset: LeRobotDataset, task_file: str, hints: SO101Config, episodes: int, folder: Path) -> TwinReport:
+def fit_twin(dataset: Dataset, task_file: str, hints: SO101Config, episodes: int, folder: Path) -> TwinReport:
     """`hints` may give the units, the meshes, and the cameras' mounts and rough poses."""
     began = time.perf_counter()
     task = read_partial_task(task_file)
@@ -72,7 +72,7 @@ def fit_twin(dataset: LeRobotDataset, task_file: str, hints: SO101Config, episod
         write_atomically(folder / "replays.json", content)
 
     cameras_fit = all(name in found.fits and found.fits[name].is_good for name in found.frames)
-    env["image_size"] = list(max(frame_size(dataset, key) for key in camera_keys(dataset)))
+    env["image_size"] = list(max(dataset.cameras.values()))
     env["limits"] = {"joint_speed": max(motion.top_speed() for motion in motions), "table_force": _TABLE_FORCE}
     env["randomize"] = _UNCERTAIN | (_IF_FITTED if cameras_fit else _IF_IN_DOUBT)
     files.write_env(folder, env)

@@ -55,14 +55,6 @@ def top_speed(angles: np.ndarray, window: int = 3) -> float:
     return float(np.degrees(travel.max(initial=0))) * FPS / window
 
 
-def possible_units(logs: Sequence[Log]) -> list[str]:
-    """The likeliest first. Degrees and -100..100 can be told apart only by a value beyond 100."""
-    largest = max(np.abs(log.states[:, ARM]).max() for log in logs)
-    if largest < 2 * np.pi:
-        return ["radians"]
-    return ["degrees"] if largest > 100.5 else ["degrees", "range"]
-
-
 def first_pose(motions: Sequence[Motion]) -> tuple[np.ndarray, np.ndarray]:
     """The middle of the first poses, and how far they spread either way, in degrees."""
     low, high = np.degrees(np.percentile([motion.angles[0] for motion in motions], [3, 97], axis=0))

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from flowrl.data.recordings import camera_keys, camera_name, read_frames
+from flowrl.data.dataset import Dataset
+from flowrl.data.recordings import camera_name
 from flowrl.envs.so101.cameras import CAMERAS, CameraPose
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.task_file import Start, TaskFile
@@ -41,7 +41,7 @@ class Survey:
 
 
 def survey(
-    dataset: LeRobotDataset,
+    dataset: Dataset,
     motions: list[Motion],
     task: TaskFile,
     hints: Mapping[str, Mapping[str, Any]],
@@ -51,7 +51,7 @@ def survey(
     carries = [find_carries(motion, task) for motion in motions]
     scene = Scene(_stage(task, {}, meshes), motions, carries)
     log.info("Reading %d frames of each camera.", len(scene.moments))
-    frames = {camera_name(key): _frames_at_the_moments(dataset, scene, key) for key in camera_keys(dataset)}
+    frames = {camera_name(key): _frames_at_the_moments(dataset, scene, key) for key in dataset.cameras}
     poses = {name: _first_pose(name, clip, hints.get(name, {})) for name, clip in frames.items()}
     scene.arm = _stage(task, poses, meshes)
     scene.cameras = {name: Camera.of(pose, frames[name].shape[1:3]) for name, pose in poses.items()}
@@ -104,11 +104,11 @@ def _stage(task: TaskFile, poses: Mapping[str, CameraPose], meshes: str | None) 
     return SO101Env(staged, _SIDE, camera_poses={name: asdict(pose) for name, pose in poses.items()}, meshes=meshes)
 
 
-def _frames_at_the_moments(dataset: LeRobotDataset, scene: Scene, key: str) -> np.ndarray:
+def _frames_at_the_moments(dataset: Dataset, scene: Scene, key: str) -> np.ndarray:
     clips = []
     for episode, motion in enumerate(scene.motions):
         steps = [moment.step for moment in scene.moments if moment.episode == episode]
-        clips.append(read_frames(dataset, motion.log, key, steps, _SIDE))
+        clips.append(dataset.frames(motion.log.recording, key, steps, _SIDE))
     return np.concatenate(clips)
 
 

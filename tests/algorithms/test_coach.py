@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
@@ -216,6 +217,12 @@ def test_episodes_are_limited_as_soon_as_enough_have_succeeded_and_only_once():
         assert schedule.limits.of("") == limit
 
 
+def test_episodes_that_begin_solved_do_not_cut_the_others_short():
+    schedule = Schedule(None, max_steps=176)
+    schedule.limit_each_task([Episode(Start(0), 0, success=True, executed=[steps]) for steps in [8] * 19 + [100] * 9])
+    assert schedule.limits.of("") >= 100
+
+
 def test_a_long_task_is_not_cut_short_by_an_easy_one(tmp_path):
     stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
     settings = ("env.id=support.toy:NearAndFar-v0", "algo.practice_noise=0.1", "train.episodes=16")
@@ -253,6 +260,7 @@ def demonstrations(tmp_path_factory):
 def test_a_run_without_any_success_stops_early_and_names_the_way_out(hopeless, tmp_path, refused):
     message = refused("train", *toy_arguments(hopeless, tmp_path / "run", *SHORT, "train.iterations=50"))
     assert all(part in message for part in ("in 3 iterations", "flowrl.match", "algo.demonstrations"))
+    assert Image.open(tmp_path / "run/why_it_stopped.gif").n_frames > 1
     assert torch.load(tmp_path / "run/last/rl_state.pt")["progress"]["physics_episodes"] == 0
 
 

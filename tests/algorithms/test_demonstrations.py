@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from safetensors.torch import load_file
 
+from flowrl import api
 from support.commands import COACH, IMITATE, run_command, toy_arguments, train
 from support.models import flowrl_actions, load
 
@@ -48,3 +50,30 @@ def test_neither_the_memory_budget_nor_a_stop_changes_the_weights(tiny, dataset,
 def test_demonstrations_that_do_not_fit_are_refused(tiny, dataset, tmp_path, refused):
     assert "demos.cameras.top=overhead" in refused("train", *toy_arguments(tiny, tmp_path / "run", dataset[0]))
     assert "needs a demos.dataset" in refused("train", "demos.weight=1")
+
+
+def test_frames_are_thinned_to_the_budget_and_encoded_once_for_all_resumes(tiny, dataset, tmp_path, monkeypatch):
+    def stored(run):
+        return sum(len(load_file(file)["state"]) for file in (tmp_path / run / "demos").rglob("*.safetensors"))
+
+    train(tiny, tmp_path / "all", *dataset, "train.iterations=0")
+    size = sum(file.stat().st_size for file in (tmp_path / "all/demos").rglob("*.safetensors"))
+    thinned = (*dataset, f"demos.max_gb={size / 3e9}")
+    train(tiny, tmp_path / "few", *thinned, "train.iterations=1")
+    assert 0 < stored("few") < 0.6 * stored("all")
+    monkeypatch.delattr("flowrl.rollout.buffer.ObservationBuffer.add")
+    assert train(tiny, tmp_path / "few", *thinned, "train.iterations=2", "run.resume=true")["iterations"] == 2
+
+
+def test_a_stop_is_heard_while_they_are_encoded(tiny, dataset, tmp_path):
+    with pytest.raises(api.Interrupted):
+        api.train(api.settings(*toy_arguments(tiny, "run", *dataset)), stop=lambda: True)
+    assert not list(tmp_path.glob("run/demos/**/*.safetensors"))
+
+
+def test_failed_recordings_are_not_imitated(capsys):
+    assert run_command("demos", ["episodes=4", "aim_error=0.015", "dir=data"]) == 0
+    short = ["env.workers=0", "train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0", "demos.stride=20"]
+    for failures in (False, True):
+        assert run_command("train", [*short, "demos.dataset=data", f"demos.failures={failures}"]) == 0
+        assert ("failed episodes of demos.dataset" in capsys.readouterr().err) != failures

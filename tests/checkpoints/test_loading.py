@@ -119,12 +119,16 @@ def test_an_inherited_image_size_gives_way_to_the_models_and_the_datasets(copy, 
     assert run_command("check", toy_arguments(copy, "run", "episodes=1", "env.kwargs.size=32")) == 0
 
     (tmp_path / "data/meta").mkdir(parents=True)
-    info = {"fps": 25, "features": {f"{IMAGES}top": {"dtype": "video", "shape": [48, 64, 3]}}}
+    info = {
+        "codebase_version": "v3.0",
+        "fps": 25,
+        "features": {f"{IMAGES}top": {"dtype": "video", "shape": [48, 64, 3]}},
+    }
     (tmp_path / "data/meta/info.json").write_text(json.dumps(info))
     (copy / "train_config.json").write_text(json.dumps({"dataset": {"root": str(tmp_path / "data")}}))
     assert build.env_for(SO101Config(), policy).image_size == [48, 64]
     assert run_command("check", toy_arguments(copy, "run", "episodes=1")) == 0
-    assert "trained at 25 fps, and the env runs at 10" in capsys.readouterr().err
+    assert "has 25 fps, and the env runs at 10" in capsys.readouterr().err
 
 
 def test_a_real_camera_with_a_placeholders_name_is_kept(tmp_path):

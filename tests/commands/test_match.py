@@ -31,6 +31,6 @@ def test_it_finds_the_delay_and_shows_the_camera(recording, tmp_path):
 
 def test_it_says_what_does_not_fit(recording, tmp_path, capsys, refused):
     match(tmp_path, "out", recording, "env.units=radians")
-    assert "Try other env.units" in capsys.readouterr().out
+    assert "Set env.units=degrees" in capsys.readouterr().out
     assert "the dataset has ['front', 'wrist']" in refused("match", recording, "cameras.front=top")
     assert "has 1 episodes" in refused("match", recording, "episode=1")

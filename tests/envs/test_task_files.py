@@ -10,25 +10,8 @@ from flowrl.base.errors import FlowRLError
 from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.so101.task_file import read_task
 from support.commands import run_command
+from support.tasks import CUBE, HERE, LIFT, THERE, make, successes, write
 
-HERE, THERE = {"x": [0.19, 0.23], "y": [-0.06, -0.02]}, {"x": 0.19, "y": 0.09}
-CUBE = {"shape": "box", "size": 0.025, "color": "red", "start": HERE}
-LIFT = {"object": "thing", "lifted": 0.04, "held": True}
-
-
-def write(thing=CUBE, goal=LIFT, others=None, **keys):
-    task = {"instruction": "Do it.", "objects": {"thing": thing} | (others or {}), "goal": goal} | keys
-    Path("task.yaml").write_text(yaml.safe_dump(task, sort_keys=False))
-    return "task.yaml"
-
-
-def make(file, **options):
-    return gymnasium.make("flowrl/SO101-v0", task=file, disable_env_checker=True, **options)
-
-
-def successes(file, starts=4, **options):
-    env = make(file, **options)
-    return sum(demonstrate(env, seed, stride=1000).success for seed in range(starts))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +115,7 @@ def test_python_can_replace_any_part(tmp_path, monkeypatch):
         ({"instruction": "Lift the {colour} one."}, "instruction has {colour}"),
         ({"python": {"goal_met": "absent:f"}}, "python.goal_met.*absent"),
         ({"others": {"twin": CUBE}, "apart": {"y": 0.5}}, "`apart`"),
-        ({"others": {"table": CUBE}}, "objects.table"),
+        ({"others": {"gripper": CUBE}}, "objects.gripper"),
     ],
 )
 def test_a_bad_file_gets_a_message_with_its_key(keys, message):
@@ -154,4 +137,49 @@ def test_a_run_finds_its_task_from_elsewhere_and_notices_an_edit(tmp_path, monke
     assert run_command("train", [f"env.task={write(steps=20)}", *short, "train.iterations=0", "run.dir=run"]) == 0
     write(steps=21)
     monkeypatch.chdir(tmp_path / "run")
-    assert "env.task was" in refused("train", "run.dir=.", "run.resume=true")
+    assert "the content of env.task was" in refused("train", "run.dir=.", "run.resume=true")
+
+
+def test_it_reads_as_it_was_meant_where_yaml_has_other_ideas():
+    Path("task.yaml").write_text(
+        "instruction: Lift the {color} one, for $5.
+steps: 0176
+expert: Carry
+objects:
+"
+        "  thing: {shape: Box, size: 25e-3, color: Light Blue, fixed: no, start: {x: .2, y: -0}}
+"
+        "goal: {object: thing, lifted: 0.05, held: Yes}
+",
+        encoding="utf-16",
+    )
+    task = read_task("task.yaml")
+    assert (task.steps, task.objects["thing"].size, task.goal[0].held) == (176, [0.025], True)
+    assert task.objects["thing"].rgba == pytest.approx((0.68, 0.85, 0.9, 1), abs=0.01)
+    assert make("task.yaml").task_description == "Lift the Light Blue one, for $5."
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("objects:
+  thing: {color: #ff0000}", "in quotes: '#ff0000'"),
+        ("objects: &all {thing: *all}", "holds itself"),
+        ("objects: " + "[" * 5000 + "]" * 5000, "nested over 12"),
+        ("a: &a [0, 0, 0, 0]
+" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]
+" for a, b in ("ab", "bc", "cd", "de")), "10,000"),
+        ("# " + "-" * 100_000, "100,000 bytes"),
+        ("objects:
+	thing: 1", "in line 2"),
+        ("Lift the cube.", "not a YAML mapping"),
+        ("objects: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+    ids=range(8),
+)
+def test_yaml_that_cannot_be_meant_is_refused_in_one_line(text, message):
+    Path("task.yaml").write_text(text)
+    with pytest.raises(FlowRLError, match=f"^[^
+]*{message}[^
+]*$"):
+        read_task("task.yaml")

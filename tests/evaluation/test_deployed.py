@@ -53,3 +53,11 @@ def test_the_robustness_report_has_each_disturbance_before_and_after(tmp_path):
     assert all(rates["before"] == rates["after"] for rates in success.values())
     assert success["all of these"]["after"]["successes"] == 0 < sum(r["after"]["successes"] for r in success.values())
     assert (tmp_path / "out/robustness.png").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("inference_delay=10", "at most 8"), ("ranges.mass=2", "randomize.mass")]
+)
+def test_robustness_refuses_before_its_first_evaluation(refused, monkeypatch, setting, cause):
+    monkeypatch.delattr("flowrl.rollout.player.Player.play")
+    assert cause in refused("robustness", "env.workers=0", setting)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lerobot.envs import EnvConfig
 
+from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
 from flowrl.envs.lerobot_configs import MappedEnvConfig
@@ -21,6 +22,7 @@ from flowrl.simulation.settings import GymConfig, LeRobotConfig
 from support.commands import run_command, toy_arguments
 from support.habits import HARMLESS
 from support.processes import start_process, wait_for
+from support.toy import Gusty
 
 ID = "support.habits:Habits-v0"
 KINDS = ("factory", "gym", "lerobot")
@@ -184,3 +186,10 @@ def test_an_envs_own_processes_do_not_outlive_it(tiny, tmp_path, killed):
         pass
     finally:
         run.kill()
+
+
+def test_an_env_that_the_script_registers_runs_in_workers_and_its_global_generators_follow_the_seed(tiny):
+    gymnasium.register("me/Gusty-v0", Gusty, max_episode_steps=10, disable_env_checker=True)
+    short = toy_arguments(tiny, "run", "env.id=me/Gusty-v0", "train.iterations=0", "eval.episodes=12")
+    here, in_workers = (api.train(api.settings(*short, f"env.workers={n}", f"run.dir={n}")) for n in (0, 2))
+    assert here.baseline == in_workers.baseline

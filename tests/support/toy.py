@@ -1,6 +1,7 @@
 """A toy env, and a reward model for it. Env workers import this, so it avoids torch."""
 
 import os
+import random
 import time
 from pathlib import Path
 
@@ -122,6 +123,13 @@ class NearAndFar(Open):
 
 
 gymnasium.register("NearAndFar-v0", NearAndFar, max_episode_steps=40, disable_env_checker=True)
+
+
+class Gusty(Toy):
+    """It is blown about by numpy's and Python's global generators."""
+
+    def step(self, action):
+        return super().step(action + np.random.normal(0, 1, 2) + random.gauss(0, 1))
 
 
 def steady(env, observation):

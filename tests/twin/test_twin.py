@@ -143,7 +143,6 @@ def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
         return refused("match", "dataset=changed", "task=owner.yaml", "dir=refused", *settings)
 
     assert "Record at 30 fps" in refusal(change=lambda info: info.update(fps=15))
-    assert "order" in refusal(change=lambda info: info["features"]["action"]["names"].reverse())
     assert "ball" in refusal(objects={"ball": {"shape": "sphere", "size": 0.03}})
     assert "the dataset's cameras" in refusal("env.camera_poses.nowhere.mount=table")
     assert "env.desk is fitted" in refusal("env.desk.delay=2")

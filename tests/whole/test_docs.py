@@ -55,7 +55,9 @@ def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypat
         assert not anchor or anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings}
 
     def in_this_process(command, **options):
-        return run_command("train", command[3:]) if "flowrl.train" in command else run(command, **options)
+        if "flowrl.train" in command:
+            return subprocess.CompletedProcess(command, run_command("train", command[3:]))
+        return run(command, **options)
 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "mine", raising=False)

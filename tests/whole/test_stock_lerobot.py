@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import shutil
 
 import gymnasium
 import numpy as np
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.locate import starter_folder
 from flowrl.envs.suite import LeRobotSuite
@@ -209,3 +211,12 @@ def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypat
     arguments[-2:] = ["eval.episodes=6", "train.iterations=0", "eval.validation_episodes=0"]
     assert run_command("train", arguments) == 0
     assert "--eval.n_episodes=3 " in capsys.readouterr().out.splitlines()[-1]  # lerobot counts them per task
+
+
+def test_the_command_runs_for_a_checkpoint_with_real_time_chunking_on(tmp_path):
+    mine = shutil.copytree(starter_folder(), tmp_path / "mine")
+    config = json.loads((mine / "config.json").read_text())
+    (mine / "config.json").write_text(json.dumps(config | {"rtc_config": {"enabled": True}}))
+    short = ["env.workers=0", "train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0"]
+    stock(f"{api.train(api.settings('policy.path=mine', *short)).lerobot_command} --output_dir=out", tmp_path / "there")
+    assert (tmp_path / "there/out/eval_info.json").is_file()

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import examples
@@ -98,7 +99,7 @@ class Coaching(Algorithm[CoachedRollout]):
         if self._source and self._practice:
             driven = int(self._schedule.driven_share() * len(starts))
             if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
-                others += examples.store_recordings(self._source, dataset, self._player)
+                others += examples.store_recordings(self._source, dataset, self._player, stop)
             if driven:
                 driver = DrivingActor(self._practice.teacher, self._adapter, dataset)
                 others += self._player.play(driver, starts[:driven], stop, steps=limits).episodes
@@ -119,11 +120,8 @@ class Coaching(Algorithm[CoachedRollout]):
     def _learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
         stored = [*rollout.others, *rollout.episodes]
         decisions = self._dataset.keep(stored, [episode.success for episode in stored], iteration.number)
-        if decisions is None:
-            return {}
-        if self._practice is None and not decisions.reward.any():
-            self._schedule.note_no_success(iteration.number)
-            return {}
+        if decisions is None or (self._practice is None and not decisions.reward.any()):
+            return {}  # there is nothing to clone a teacher from yet
         self._schedule.limit_each_task(rollout.episodes)
 
         began = time.perf_counter()
@@ -164,8 +162,11 @@ class Coaching(Algorithm[CoachedRollout]):
         )
 
     def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
-        for _ in self._schedule.rounds(practice.successes):
-            practice.round(rng, stop=stop)
+        rounds = self._schedule.rounds(practice.successes)
+        with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not self._setup.world.is_main) as bar:
+            for _ in bar:
+                practice.round(rng, stop=stop)
+                bar.set_postfix(success=f"{practice.successes[-1]:.0%}", refresh=False)
         # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
         self._setup.world.broadcast(practice.teacher.state_dict().values())
 
@@ -205,6 +206,9 @@ class Coaching(Algorithm[CoachedRollout]):
         unrendered = self._schedule.expected_rounds(iterations) * self._config.practice_episodes
         unrendered += self._config.replay_episodes if self._setup.replays else 0
         return replace(distilling, learning_seconds=distilling.learning_seconds + unrendered * per_episode)
+
+    def bytes_to_come(self, iterations: int) -> float:
+        return self._dataset.bytes_to_come(iterations)
 
     def saved(self) -> None:
         self._dataset.remove_old_files()

@@ -65,12 +65,14 @@ def of_demonstrations(trajectories: list[Trajectory], adapter: Adapter) -> Examp
 
 
 @torch.no_grad()
-def store_recordings(source: Source, dataset: AggregatedDataset, player: Player) -> list[Episode]:
+def store_recordings(source: Source, dataset: AggregatedDataset, player: Player, stop: Stop) -> list[Episode]:
     """Each recording's frames, with the state of its replay. Their episodes have no executed actions."""
     world = player.world
     stored = []
     clips = source.clips(player.spec.cameras, slice(world.rank, None, world.size))
     for clip in tqdm(clips, "Reading the recordings", unit="episode", leave=False, disable=not world.is_main):
+        if stop():
+            break
         count = len(clip.simulator_states)
         episode = Episode(Start(0), world.rank, executed=[0] * count)
         for first in range(0, count, _STORED_AT_ONCE):
@@ -80,4 +82,6 @@ def store_recordings(source: Source, dataset: AggregatedDataset, player: Player)
             inputs = join_inputs(seen[STATE], clip.simulator_states[rows], instructions)
             episode.records += dataset.store(seen, instructions, inputs)
         stored.append(episode)
+    if world.any(stop()):
+        raise Interrupted
     return world.gather(stored)

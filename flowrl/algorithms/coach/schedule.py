@@ -1,4 +1,4 @@
-"""How long the teacher practises, how long episodes last, who drives them, and when to give advice or give up."""
+"""How long the teacher practises, how long episodes last, who drives them, and when to give advice."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,8 @@ from dataclasses import replace
 from statistics import mean, median
 from typing import Any
 
-from flowrl.base.errors import NO_SUCCESS_REMEDY, require
+import numpy as np
+
 from flowrl.rollout.player import TimeLimits
 from flowrl.rollout.records import Episode
 
@@ -26,7 +27,6 @@ _PATIENCE = 2  # in lengths of a typical success
 _ENOUGH_SUCCESSES = 5
 _MOST_DRIVEN = 0.875  # of the episodes
 _TAKES_OVER_AT = 0.7  # of the teacher's success
-_ITERATIONS_WITHOUT_SUCCESS = 3
 
 
 class Schedule:
@@ -79,13 +79,6 @@ class Schedule:
         policy, teacher = self.successes[-1] if self.successes else (0, 1)
         return max(0.0, _MOST_DRIVEN * (1 - policy / (_TAKES_OVER_AT * teacher))) if teacher else 0.0
 
-    def note_no_success(self, iteration: int) -> None:
-        require(
-            iteration + 1 < _ITERATIONS_WITHOUT_SUCCESS,
-            f"Stopping, because no episode has succeeded in {iteration + 1} iterations, so there is nothing to clone a "
-            f"teacher from. {NO_SUCCESS_REMEDY}",
-        )
-
     def advice(self, trains_backbone: bool, could_train_backbone: bool) -> str | None:
         if len(self.successes) < 2 * _WINDOW:
             return None
@@ -118,7 +111,10 @@ class Schedule:
 
 
 def _limit_for(lengths: Sequence[int]) -> int | None:
-    return math.ceil(_PATIENCE * median(lengths)) if len(lengths) >= _ENOUGH_SUCCESSES else None
+    """Episodes that begin almost solved may pull the median down, so no limit is shorter than a real success."""
+    if len(lengths) < _ENOUGH_SUCCESSES:
+        return None
+    return math.ceil(max(_PATIENCE * median(lengths), np.percentile(lengths, 90)))
 
 
 def _rises(successes: Sequence[float], window: int = _WINDOW) -> bool:

@@ -102,6 +102,11 @@ class AggregatedDataset:
     def held_here(self, rows: Tensor) -> Tensor:
         return torch.tensor([row in self.experience for row in rows.tolist()], dtype=torch.bool)
 
+    def bytes_to_come(self, iterations: int) -> float:
+        held = len(self._iterations)
+        more = min(iterations, self._iterations_kept + 1 - held)
+        return more * sum(self.experience.bytes.values()) / max(held, 1)
+
     def remove_old_files(self) -> None:
         self.experience.remove_before(self._iterations.start)
 

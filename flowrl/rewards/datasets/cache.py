@@ -27,7 +27,7 @@ class ScoreCache:
     def begin(self) -> list[int]:
         """The episodes that are still to be scored. A damaged file counts as absent."""
         write_atomically(self.folder / "key.json", self._key)
-        return [episode for episode in range(len(self._episodes)) if self._read(episode) is None]
+        return [episode for episode in self._episodes.numbers if self._read(episode) is None]
 
     def write(self, episode: int, scores: Scores) -> None:
         record = {
@@ -40,7 +40,7 @@ class ScoreCache:
 
     def read_all(self) -> list[Scores]:
         """Every episode's scores, after checking that each is there exactly once."""
-        found = {episode: self._read(episode) for episode in range(len(self._episodes))}
+        found = {episode: self._read(episode) for episode in self._episodes.numbers}
         missing = [episode for episode, scores in found.items() if scores is None]
         require(
             not missing,

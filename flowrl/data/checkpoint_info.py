@@ -1,0 +1,39 @@
+"""What is known of a checkpoint before its weights are read."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowrl.adapters.loading import PolicyConfig
+from flowrl.base.errors import FlowRLError
+from flowrl.checkpoints.checkpoint import read_config
+from flowrl.checkpoints.dataset import TrainingData, training_datasets
+from flowrl.checkpoints.locate import locate
+from flowrl.data.agreement import profile_of
+from flowrl.data.dataset import Dataset
+from flowrl.data.recordings import read_logs
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    folder: Path
+    config: Any  # lerobot's
+    training_data: TrainingData
+
+    @classmethod
+    def resolve(cls, policy: PolicyConfig) -> "CheckpointInfo":
+        folder = locate(policy.path, policy.revision)
+        return cls(folder, read_config(folder), training_data(folder, policy.stats))
+
+
+def training_data(checkpoint: Path, stats: str | None = None) -> TrainingData:
+    """It is empty unless flowrl wrote the checkpoint, or its dataset is on this machine."""
+    root = next(training_datasets(checkpoint, stats), None)
+    if root is None:
+        return TrainingData.saved_in(checkpoint) or TrainingData()
+    dataset = Dataset(str(root), "the policy's dataset")
+    logs = []
+    with contextlib.suppress(FlowRLError):  # only its metadata may have been downloaded
+        logs = read_logs(dataset, joints=()) if {"action", "observation.state"} <= dataset.features.keys() else []
+    return profile_of(dataset, logs)
