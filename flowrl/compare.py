@@ -69,8 +69,8 @@ def compare(config: CompareConfig) -> dict[str, comparison.Recipe]:
         is_same = not (job.folder.exists() and stamp.exists()) or stamp.read_text() == job.fingerprint
         require(
             is_same or _resume(job, []) != _REFUSED,
-            f"The recipe {job.name!r}, its env or its starting policy has changed since {job.folder} was trained. Delete that "
-            "folder, or choose another dir.",
+            f"The recipe {job.name!r}, its env or its starting policy has changed since {job.folder} was trained. "
+            "Delete that folder, or choose another dir.",
         )
         write_atomically(stamp, job.fingerprint)
     share = max(1, threads.cores() // config.parallel)

@@ -22,7 +22,7 @@ _Y_UP = trimesh.transformations.rotation_matrix(np.pi / 2, (1, 0, 0))  # glTF's 
 
 
 def read_mesh(file: Path, scale: float) -> trimesh.Trimesh:
-    """All that the file shows, as one mesh. It is shared, so nothing may change it."""
+    """All that the file shows, as one centred mesh. It is shared, so nothing may change it."""
     return _read(file, file.stat().st_mtime_ns, scale)
 
 
@@ -41,6 +41,7 @@ def _read(file: Path, modified: int, scale: float) -> trimesh.Trimesh:
     mesh.remove_unreferenced_vertices()
     sides = np.linalg.svd(mesh.vertices - mesh.vertices.mean(0), compute_uv=False)
     require(sides[-1] > _THINNEST * sides[0], f"{file} is flat. Give it a thickness.")
+    mesh.apply_translation(-mesh.bounds.mean(0))  # a body far from its own origin is simulated badly
     if kind == ".glb":
         mesh.apply_transform(_Y_UP)
     if _volume(mesh) < 0:  # MuJoCo would show only its far side

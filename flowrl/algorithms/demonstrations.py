@@ -119,8 +119,8 @@ def _match_cameras(config: DemonstrationsConfig, adapter: Adapter, recorded: lis
     wanted = {key: named.pop(camera_name(key), camera_name(key)) for key in ours}
     require(
         not named and set(wanted.values()) <= theirs.keys(),
-        f"The policy's cameras are {list(map(camera_name, ours))}, and demos.dataset has {list(theirs)}. Match them, as "
-        f"in demos.cameras.{camera_name(ours[0])}={next(iter(theirs))}.",
+        f"The policy's cameras are {list(map(camera_name, ours))}, and demos.dataset has {list(theirs)}. Match them, "
+        f"as in demos.cameras.{camera_name(ours[0])}={next(iter(theirs))}.",
     )
     return {key: theirs[name] for key, name in wanted.items()}
 

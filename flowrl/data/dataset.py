@@ -154,7 +154,7 @@ class Dataset:
 
     def _video(self, number: int, camera: str) -> tuple[Path, float]:
         """The file, and the time at which the episode begins in it."""
-        template = self._info["video_path"]
+        template = str(self._info["video_path"])
         if self._version.startswith("v2."):
             chunk = number // self._info["chunks_size"]
             return self.root / template.format(video_key=camera, episode_chunk=chunk, episode_index=number), 0.0

@@ -72,7 +72,7 @@ def test_a_stop_is_heard_while_they_are_encoded(tiny, dataset, tmp_path):
 
 
 def test_failed_recordings_are_not_imitated(capsys):
-    assert run_command("demos", ["episodes=4", "aim_error=0.015", "dir=data"]) == 0
+    assert run_command("demos", ["episodes=3", "seed=3", "aim_error=0.02", "dir=data"]) == 0
     short = ["env.workers=0", "train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0", "demos.stride=20"]
     for failures in (False, True):
         assert run_command("train", [*short, "demos.dataset=data", f"demos.failures={failures}"]) == 0

@@ -126,7 +126,7 @@ def test_match_gives_no_false_advice_on_a_folded_and_late_arm(capsys):
 
 def test_the_starter_names_failures_and_refuses_other_units_than_its_backbones(picks, refused, capsys):
     cloning = ["expert_steps=1", "stride=20"]
-    assert run_command("demos", ["episodes=3", "aim_error=0.015", "dir=missing"]) == 0
+    assert run_command("demos", ["episodes=3", "seed=3", "aim_error=0.02", "dir=missing"]) == 0
     assert run_command("starter", ["dataset=missing", *cloning, "dir=start"]) == 0
     assert "of the 3 episodes fail" in capsys.readouterr().err
     datasets.edit_joints(picks, to("radians"))

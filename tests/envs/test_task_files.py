@@ -1,17 +1,14 @@
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 import trimesh
-import yaml
 
 from flowrl.base.errors import FlowRLError
 from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.so101.task_file import read_task
 from support.commands import run_command
 from support.tasks import CUBE, HERE, LIFT, THERE, make, successes, write
-
 
 
 @pytest.mark.parametrize(
@@ -142,15 +139,9 @@ def test_a_run_finds_its_task_from_elsewhere_and_notices_an_edit(tmp_path, monke
 
 def test_it_reads_as_it_was_meant_where_yaml_has_other_ideas():
     Path("task.yaml").write_text(
-        "instruction: Lift the {color} one, for $5.
-steps: 0176
-expert: Carry
-objects:
-"
-        "  thing: {shape: Box, size: 25e-3, color: Light Blue, fixed: no, start: {x: .2, y: -0}}
-"
-        "goal: {object: thing, lifted: 0.05, held: Yes}
-",
+        "instruction: Lift the {color} one, for $5.\nsteps: 0176\nexpert: Carry\nobjects:\n"
+        "  thing: {shape: Box, size: 25e-3, color: Light Blue, fixed: no, start: {x: .2, y: -0}}\n"
+        "goal: {object: thing, lifted: 0.05, held: Yes}\n",
         encoding="utf-16",
     )
     task = read_task("task.yaml")
@@ -159,19 +150,18 @@ objects:
     assert make("task.yaml").task_description == "Lift the Light Blue one, for $5."
 
 
+ALIASES = "".join(f"{new}: &{new} [{f'*{old}, ' * 9}]\n" for old, new in ("ab", "bc", "cd", "de"))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("objects:
-  thing: {color: #ff0000}", "in quotes: '#ff0000'"),
+        ("objects:\n  thing: {color: #ff0000}", "in quotes: '#ff0000'"),
         ("objects: &all {thing: *all}", "holds itself"),
         ("objects: " + "[" * 5000 + "]" * 5000, "nested over 12"),
-        ("a: &a [0, 0, 0, 0]
-" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]
-" for a, b in ("ab", "bc", "cd", "de")), "10,000"),
+        (f"a: &a [0, 0, 0, 0]\n{ALIASES}", "10,000"),
         ("# " + "-" * 100_000, "100,000 bytes"),
-        ("objects:
-	thing: 1", "in line 2"),
+        ("objects:\n\tthing: 1", "in line 2"),
         ("Lift the cube.", "not a YAML mapping"),
         ("objects: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
@@ -179,7 +169,5 @@ objects:
 )
 def test_yaml_that_cannot_be_meant_is_refused_in_one_line(text, message):
     Path("task.yaml").write_text(text)
-    with pytest.raises(FlowRLError, match=f"^[^
-]*{message}[^
-]*$"):
+    with pytest.raises(FlowRLError, match=f"^[^\n]*{message}[^\n]*$"):
         read_task("task.yaml")
