@@ -17,7 +17,9 @@ def answer(command: str) -> None:
     if arguments in (["--help"], ["-h"]):
         print("\n".join(known["help"]))
         sys.exit(0)
-    if any(argument.startswith("-") for argument in arguments):  # a user's own folder may add groups
+    if any(
+        argument.lstrip("+").startswith(("-", "hydra")) for argument in arguments
+    ):  # a user's own folder may add groups
         return
     for argument in arguments:
         named = re.match(r"\+*([\w.]+)=", argument)
@@ -33,7 +35,5 @@ def no_such_setting(key: str, settings: Iterable[str]) -> str:
 
 def _is_known(key: str, settings: list[str]) -> bool:
     """A name that ends in ``.*`` takes any keys below it."""
-    return any(
-        f"{name}.".startswith(f"{key}.") or (key.startswith(name.removesuffix("*")) and name.endswith("*"))
-        for name in settings
-    )
+    open_ones = tuple(name.removesuffix("*") for name in settings if name.endswith("*"))
+    return key.startswith(open_ones) or any(f"{name}.".startswith(f"{key}.") for name in settings)

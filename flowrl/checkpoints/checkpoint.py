@@ -152,6 +152,9 @@ def _fill(policy: Any, config: Any, folder: Path) -> tuple[Any, dict[str, Tensor
     weights = read_weights(base)
     embedded = take_embedded_stats(weights, config)
     weights = _lerobot_names(policy, weights)
+    for names in _tied_names(policy).items():  # a file has such a weight under either name
+        for stored in set(names) & weights.keys():
+            weights = dict.fromkeys(names, weights[stored]) | weights
     install(policy, weights, base)
     if base != folder:
         policy = merge_peft_adapter(policy, folder)

@@ -28,7 +28,7 @@ _SCHEMAS = {
     "starter": "StarterConfig",
     "train": "TrainingConfig",
 }
-_GROUPS = ("desk", "preset", "randomize", "recipe", "saved", "hydra.*")
+_GROUPS = ("desk", "preset", "randomize", "recipe", "saved")
 
 
 def index() -> dict[str, Any]:

@@ -1,9 +1,12 @@
 """What is known of a checkpoint before its weights are read."""
 
 import contextlib
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from lerobot.utils.constants import ACTION, OBS_STATE
 
 from flowrl.adapters.loading import PolicyConfig
 from flowrl.base.errors import FlowRLError
@@ -29,11 +32,11 @@ class CheckpointInfo:
 
 def training_data(checkpoint: Path, stats: str | None = None) -> TrainingData:
     """It is empty unless flowrl wrote the checkpoint, or its dataset is on this machine."""
-    root = next(training_datasets(checkpoint, stats), None)
-    if root is None:
-        return TrainingData.saved_in(checkpoint) or TrainingData()
-    dataset = Dataset(str(root), "the policy's dataset")
-    logs = []
-    with contextlib.suppress(FlowRLError):  # only its metadata may have been downloaded
-        logs = read_logs(dataset, joints=()) if {"action", "observation.state"} <= dataset.features.keys() else []
-    return profile_of(dataset, logs)
+    known = TrainingData.saved_in(checkpoint) or TrainingData()
+    for root in itertools.islice(training_datasets(checkpoint, stats), 1):
+        with contextlib.suppress(FlowRLError):  # only its metadata may have been downloaded
+            dataset = Dataset(str(root), "the policy's dataset", sample=True)
+            known = profile_of(dataset, [])
+            if {ACTION, OBS_STATE} <= dataset.features.keys():
+                known = profile_of(dataset, read_logs(dataset, joints=()))
+    return known

@@ -5,6 +5,7 @@ folder lacks. So this reads the tables and the videos itself.
 """
 
 import functools
+import itertools
 import json
 import logging
 from collections import defaultdict
@@ -26,6 +27,7 @@ from flowrl.data import frames
 
 log = logging.getLogger(__name__)
 _INDICES = ["episode_index", "frame_index", "task_index"]
+_SAMPLED_TABLES = 8
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, av.FFmpegError)
 
 
@@ -47,9 +49,13 @@ class Recording:
 
 
 class Dataset:
-    """`name` is a folder or a hub id, and `setting` the one that named it, for messages."""
+    """`name` is a folder or a hub id, and `setting` the one that named it, for messages.
 
-    def __init__(self, name: str, setting: str) -> None:
+    With `sample`, only the episodes of its first few tables are read.
+    """
+
+    def __init__(self, name: str, setting: str, sample: bool = False) -> None:
+        self._sample = sample
         self.title = f"{setting}={name}"
         self.root = _locate(name, self.title)
         self._info = info = read_json(self.root / "meta/info.json")
@@ -90,7 +96,7 @@ class Dataset:
         tables = self._tables(columns)
         sound = []
         damaged = defaultdict(list)
-        for number in sorted(tables.keys() | self._listed.keys()):
+        for number in sorted(tables if self._sample else tables.keys() | self._listed.keys()):
             try:
                 sound.append(self._recording(number, tables.get(number), columns, cameras))
             except DamagedEpisode as damage:
@@ -118,10 +124,9 @@ class Dataset:
             ) from error
 
     def _tables(self, columns: Sequence[str]) -> dict[int, pd.DataFrame]:
-        parts = [
-            table.assign(file=file, row=np.arange(len(table)))
-            for file, table in _readable_tables(self.root / "data", [*_INDICES, *columns])
-        ]
+        tables = _readable_tables(self.root / "data", [*_INDICES, *columns])
+        wanted = itertools.islice(tables, _SAMPLED_TABLES if self._sample else None)
+        parts = [table.assign(file=file, row=np.arange(len(table))) for file, table in wanted]
         episodes = pd.concat(parts).groupby("episode_index") if parts else ()
         return {int(number): table.sort_values("frame_index", kind="stable") for number, table in episodes}
 

@@ -62,6 +62,7 @@ _HOMES: dict[str, str] = {
     "algorithms.teaching.teacher": _SECOND,
     "envs.so101.things": "envs.so101.extents",
     "config.build": "config.identity",
+    "base.products": _SECOND,
     "evaluation.rates": "base.rates",
     "rollout.graphs": f"{_OLD} policy.graphs",
     "starter.cloning": "legacy.cloning",

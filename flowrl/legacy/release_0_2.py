@@ -9,6 +9,7 @@ from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import actors, teacher
 from flowrl.algorithms.distillation import dataset, distiller
 from flowrl.algorithms.distillation.label_loss import Labels
+from flowrl.base.products import mkl_lags
 from flowrl.data import recordings
 from flowrl.legacy.release_0_1 import GraphedSampler
 from flowrl.rollout.records import Rollout
@@ -21,6 +22,7 @@ Looks = dataset.Decisions
 Witness = dataset.RecordingActor
 TeachingConfig = distiller.DistillationConfig
 Examiner = Evaluator
+fused_kernels_lag = mkl_lags
 
 
 def open_dataset(name: str, setting: str) -> LeRobotDataset:

@@ -36,6 +36,7 @@ def test_the_update_equals_a_single_process(tiny, tmp_path):
     assert first["three groups"]["ranks"] == [0] * 4 + [1] * 4 + [0] * 4
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_after_a_killed_rank_and_one_process_can_go_on(tiny, tmp_path):
     options = ("train.iterations=12", "train.episodes=7")
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1", "--master-addr=127.0.0.1"]

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import shlex
+import subprocess
 import threading
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def test_compare_reports_and_resumes(tiny, tmp_path, monkeypatch, refused):
         launched.append(command)
         if not set(failing) & set(command):
             start_process(run_command, "train", command[3:]).join()
+        return subprocess.CompletedProcess(command, 0)
 
     monkeypatch.setattr("subprocess.run", forked)  # the same command, without the wait for imports
     shared = shlex.join(each for each in toy_arguments(tiny, "", "train.iterations=2") if each != "run.dir=")
@@ -63,7 +65,7 @@ def test_runs_that_start_together_get_a_line_each(monkeypatch):
             super().write(text)
             both.wait()
 
-    monkeypatch.setattr("subprocess.run", lambda *_, **__: None)
+    monkeypatch.setattr("subprocess.run", lambda command, **_: subprocess.CompletedProcess(command, 1))
     with contextlib.redirect_stdout(TakingTurns()) as output, pytest.raises(FlowRLError, match="did not finish"):
         compare.compare(compare.CompareConfig(["mine: algo=ppo"], seeds=[0, 1], parallel=2))
     assert sorted(output.getvalue().splitlines()) == ["Training mine, seed 0", "Training mine, seed 1"]
@@ -82,8 +84,15 @@ def test_a_preset_keeps_the_shared_budget_and_a_changed_one_gets_no_stale_result
     (job,) = compare.plan(compare.CompareConfig([recipe], seeds=[0]), Path("out"))
     assert cli.parse("train", TrainingConfig, job.arguments).train == api.settings().train
 
-    monkeypatch.setattr("subprocess.run", lambda *_, **__: job.folder.mkdir(exist_ok=True))
-    arguments = (f"recipes=['{recipe}']", "seeds=[0]", "dir=out")
-    assert "did not finish" in refused("compare", *arguments)
+    def in_this_process(command, **_):
+        return subprocess.CompletedProcess(command, run_command("train", command[3:]))
+
+    monkeypatch.setattr("subprocess.run", in_this_process)
+    shared = "shared=env.workers=0 train.iterations=0 eval.episodes=1 eval.validation_episodes=0"
+    arguments = (f"recipes=['{recipe}']", shared, "seeds=[0]", "dir=out")
+    assert run_command("compare", arguments) == 0
+    (stamp,) = tmp_path.glob("out/*.fingerprint")
+    stamp.write_text("an earlier release's")
+    assert run_command("compare", arguments) == 0
     preset.write_text("# @package _global_\nalgo: {teach_steps: 9}\n")
     assert "has changed" in refused("compare", *arguments)

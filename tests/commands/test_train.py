@@ -43,7 +43,7 @@ def test_what_a_run_leaves(tiny, tmp_path, capsys):
 
     output = capsys.readouterr()
     assert "4/4" in output.err
-    assert "held out=" in output.err
+    assert "validation=" in output.err
     assert output.out.count("95% interval") == 3
     command = shlex.split(output.out.splitlines()[-1])
     assert command[command.index("lerobot-eval") + 1] == f"--policy.path={run / 'last'}"

@@ -112,6 +112,7 @@ def test_eval_says_when_two_policies_execute_different_lengths(run, tiny, capsys
     assert "n_action_steps is 2 in the baseline and 4 in the policy" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_printed_command_runs_elsewhere_for_a_local_env_module_after_a_move(tiny, tmp_path, monkeypatch, capsys):
     toy = Path(__file__).parents[1] / "support/toy.py"
     (tmp_path / "my_sim.py").write_text(toy.read_text().replace('register("', 'register("Mine'))

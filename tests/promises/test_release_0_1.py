@@ -44,7 +44,7 @@ def test_the_example_in_its_manual_runs_unchanged(monkeypatch):
     from flowrl.evaluation.scoring import ScoringConfig
     from flowrl.training.settings import BudgetConfig
 
-    monkeypatch.setattr(BudgetConfig.__init__, "__defaults__", (2, 8, 3))
+    monkeypatch.setattr(BudgetConfig.__init__, "__defaults__", (2, 8, *BudgetConfig.__init__.__defaults__[2:]))
     monkeypatch.setattr(
         ScoringConfig.__init__, "__defaults__", (4, 1000, 0, 8, 4, *ScoringConfig.__init__.__defaults__[5:])
     )

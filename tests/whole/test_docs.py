@@ -73,6 +73,8 @@ def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypat
             exec(block, {})
         for name, line in re.findall(r"-m flowrl\.(\w+)(.*)", block.replace("\\\n", " ")):
             arguments = shlex.split(line, comments=True)
+            if "env=twin" in arguments and not Path("twin").exists():  # to-the-arm.md makes one, and runs this
+                continue
             small = [setting for word in (name, *arguments) for setting in SMALL.get(word, [])]
             code = run_command(name, [*arguments, *(["--cfg=job"] if ELSEWHERE.search(line) else small)])
             assert code == 0 or (name, code) == ("diff", 1), line

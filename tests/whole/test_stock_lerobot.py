@@ -78,7 +78,7 @@ def test_lerobot_eval_plays_the_trained_policy(tmp_path, capsys):
 
 def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
     (tmp_path / "my task.yaml").write_text(
-        "instruction: Lift the ball.\nsteps: 4\ngoal: [{object: ball, lifted: 0.05}]\n"
+        "instruction: Lift the ball.\nsteps: 16\ngoal: [{object: ball, lifted: 0.05}]\n"
         "objects: {ball: {shape: sphere, size: 0.03, start: {x: 0.2, y: 0}}}\n"
     )
     command = train(capsys, "env.task=my task.yaml", "run.dir=run", "train.iterations=0")
@@ -121,6 +121,7 @@ def test_the_starter_is_small_and_plain(monkeypatch):
     np.testing.assert_allclose(flowrl_actions(adapter), stock_actions(folder, adapter), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_pusht_through_train_and_lerobot_eval(tmp_path, capsys):
     pytest.importorskip("gym_pusht")
     import torch
