@@ -14,7 +14,7 @@ from flowrl.base.errors import FlowRLError
 from flowrl.config import cli
 from flowrl.config.schema import TrainingConfig
 from support.commands import run_command, toy_arguments
-from support.processes import start_process
+from support.processes import exit_with_command, start_process
 
 
 def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
@@ -84,10 +84,12 @@ def test_a_preset_keeps_the_shared_budget_and_a_changed_one_gets_no_stale_result
     (job,) = compare.plan(compare.CompareConfig([recipe], seeds=[0]), Path("out"))
     assert cli.parse("train", TrainingConfig, job.arguments).train == api.settings().train
 
-    def in_this_process(command, **_):
-        return subprocess.CompletedProcess(command, run_command("train", command[3:]))
+    def forked(command, **_):
+        process = start_process(exit_with_command, "train", command[3:])
+        process.join()
+        return subprocess.CompletedProcess(command, process.exitcode)
 
-    monkeypatch.setattr("subprocess.run", in_this_process)
+    monkeypatch.setattr("subprocess.run", forked)
     shared = "shared=env.workers=0 train.iterations=0 eval.episodes=1 eval.validation_episodes=0"
     arguments = (f"recipes=['{recipe}']", shared, "seeds=[0]", "dir=out")
     assert run_command("compare", arguments) == 0

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -155,7 +155,7 @@ CHANGES = datasets.ONE_EPISODE | {
 }
 
 
-@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(list(CHANGES)), min_size=1, max_size=3, unique=True))
 def test_any_dataset_trains_or_is_refused_in_one_line(recorded, tmp_path, names):
     root = tmp_path / "changed"

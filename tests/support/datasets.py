@@ -95,9 +95,8 @@ def _late_video(root):
 
 def _in_episode_1(change):
     def damage(rows):
-        rows = rows.copy()
-        rows.at[rows.index[rows.episode_index == 1][5], "action"] = change
-        return rows
+        hit = (rows.episode_index == 1) & (rows.frame_index == 5)
+        return rows.assign(action=[change if is_hit else old for old, is_hit in zip(rows.action, hit, strict=True)])
 
     return lambda root: edit_table(root, "data", damage)
 

@@ -108,3 +108,7 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def exit_with_command(name, arguments):
+    raise SystemExit(run_command(name, arguments))
