@@ -39,7 +39,7 @@ def normalised(file: Path) -> str:
 
 def _parse(file: Path) -> yaml.Node:
     require(file.stat().st_size <= MAX_BYTES, f"{file} has over {MAX_BYTES:,} bytes. Name a YAML file, or shorten it.")
-    content = file.read_bytes()
+    content = file.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as in text from a web page
     if colour := re.search(rb"colou?r\w*: +(#[0-9a-fA-F]{3,8})\b", content):
         code = colour[1].decode()
         raise FlowRLError(f"{file} has {code}, but in YAML a # begins a comment. Put it in quotes: '{code}'.")

@@ -124,6 +124,8 @@ def test_a_file_reads_the_same_however_it_was_saved():
     text = Path(write(instruction="Soulève le cube.")).read_text().replace("0.025", "25e-3")
     Path("windows.yaml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert read_task("windows.yaml") == read_task("task.yaml")
+    Path("pasted.yaml").write_text(text.replace(" ", "\N{NO-BREAK SPACE}"))
+    assert read_task("pasted.yaml") == read_task("task.yaml")
     Path("twice.yaml").write_text(f"{text}steps: 9\nsteps: 10\n")
     with pytest.raises(FlowRLError, match="duplicate key"):
         read_task("twice.yaml")
