@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 
+from flowrl.envs import ShowInstruction
 from flowrl.envs.values import as_flag, success_in
 
 
@@ -42,6 +43,12 @@ def passes_observations(env: gymnasium.Env) -> bool:
     """Whether its wrappers can be bypassed. One with a `step` of its own may change what the policy sees."""
     harmless_steps = {kind.step for kind in _HARMLESS}
     return all(type(layer).step in harmless_steps for layer in layers(env))
+
+
+def only_limits_time(env: gymnasium.Env) -> bool:
+    """Whether its wrappers are no more than those that `gymnasium.make` adds."""
+    usual = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, ShowInstruction)
+    return all(type(layer) in usual for layer in layers(env))
 
 
 def inner_envs(env: Any) -> Iterator[Any]:

@@ -22,7 +22,9 @@ from flowrl.envs.so101.clutter import add_clutter, scatter
 from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, set_servo_response
 from flowrl.envs.so101.expert import trajectory
 from flowrl.envs.so101.extents import Extent, measure
+from flowrl.envs.so101.goals import HOLD_STEPS, Goal, privileged_state
 from flowrl.envs.so101.kinematics import GRASP_POINT
+from flowrl.envs.so101.layout import Layout, add_sensors, sizes_of
 from flowrl.envs.so101.limits import Limits, Watchdog
 from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomization, Randomizer, prepare
@@ -34,7 +36,6 @@ from flowrl.envs.so101.units import JOINTS, arm_units
 
 FPS = 30
 SUBSTEPS = 5
-HOLD_STEPS = 8
 MAX_IMAGE_SIDE = 4096
 HOME = np.array([0.0, -0.55, 0.35, 1.45, 0.0, 0.3])
 START_JITTER = 0.08  # rad, on every joint
@@ -106,6 +107,8 @@ class SO101Env(gymnasium.Env):
 
         self._desk = Desk(**desk or {})
         spread = Randomization(**randomize or {})
+        self.is_randomised = spread != Randomization()
+        self.longest_delay = self._desk.delay + int(spread.delay)
         self.replays = replays
         fixed = [name for name in cameras if poses[name].mount == "table"]
         if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
@@ -121,6 +124,7 @@ class SO101Env(gymnasium.Env):
         furnish(spec, self._desk, bool(spread.textures), next(iter(fixed), "front"))
         clutter = add_clutter(spec, "desk/clutter", self._desk.clutter)
         prepare(spec, spread)
+        add_sensors(spec, names)
         spec.option.timestep = 1 / (FPS * SUBSTEPS)
         spec.visual.global_.offheight, spec.visual.global_.offwidth = (max(side, render_size) for side in self._size)
         spec.memory = (1 + len(names) // 3 + len(spec.meshes) // 16) << 20
@@ -137,11 +141,11 @@ class SO101Env(gymnasium.Env):
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
         self.watchdog = Watchdog(self.model, self.data, Limits(**limits or {}))
         self.extents = self._nominal_extents = {name: measure(self.model, name) for name in names}
+        self._sizes = sizes_of(self.extents)
         self.target = names[0]
         """The name of the object to move."""
         self.solved_starts = 0
         """How many initial states the last reset passed over, because they met the goal."""
-        self._pads = {self.model.geom(name).id for name in ("fixed_pad", "moving_pad")}
         self._held_for = 0
         # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
@@ -149,9 +153,7 @@ class SO101Env(gymnasium.Env):
         self._angles = self.data.qpos[: len(JOINTS)]
         first, last = int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC)
         self._instabilities = self.data.warning.number[first : last + 1]
-        owners = self.model.body_rootid[self.model.geom_bodyid]
         self._bodies = {name: self.data.body(name) for name in names}
-        self._geoms = {name: set(np.flatnonzero(owners == body.id).tolist()) for name, body in self._bodies.items()}
 
         self.units = arm_units(units)
         low, high = self.units.from_radians(self.model.jnt_range[: len(JOINTS)].T)
@@ -163,17 +165,23 @@ class SO101Env(gymnasium.Env):
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
+        self.begin(seed)
+        return self._observation(self.render_on_reset), {"is_success": False}
+
+    def begin(self, seed: int | None) -> None:
+        """Reset, without an observation."""
         super().reset(seed=seed)
         # A generator of its own, so that a seed gives the same start with and without randomisation.
         self._randomizer.apply(self.data, self.np_random.spawn(1)[0])
         mujoco.mj_resetData(self.model, self.data)
-        self._servos = self._randomizer.servos
+        self.servos = self._randomizer.servos
         scales = self._randomizer.scales
         self._angles[:] = self._draw_first_pose()
         self.extents = self._nominal_extents | {
             name: Extent(self._nominal_extents[name].low * scale, self._nominal_extents[name].high * scale)
             for name, scale in scales.items()
         }
+        self._sizes = sizes_of(self.extents)
         self.solved_starts = 0
         while self.solved_starts < _SOLVED_TRIES:
             self._task.place_objects(self)
@@ -185,10 +193,9 @@ class SO101Env(gymnasium.Env):
             if not self._task.goal_met(self):
                 break
             self.solved_starts += 1
-        self._servos.hold(self._angles)
+        self.servos.hold(self._angles)
         self.watchdog.reset()
         self._held_for = 0
-        return self._observation(self.render_on_reset), {"is_success": False}
 
     def try_task(self) -> list[str]:
         """Refuses a user's task that cannot be done, and returns any warnings about it. Reset afterwards."""
@@ -205,7 +212,7 @@ class SO101Env(gymnasium.Env):
         jitter = self.np_random.uniform(-1, 1, len(JOINTS))
         if desk.first_pose is None:
             return HOME + START_JITTER * jitter
-        angles = np.radians(desk.first_pose + desk.first_pose_spread * jitter) + self._servos.offsets
+        angles = np.radians(desk.first_pose + desk.first_pose_spread * jitter) + self.servos.offsets
         return angles.clip(*self.model.jnt_range[: len(JOINTS)].T)
 
     def _clear_the_arm(self) -> None:
@@ -225,7 +232,7 @@ class SO101Env(gymnasium.Env):
         action = np.asarray(action)
         if action.shape != (len(JOINTS),) or not math.isfinite(sum(action.tolist())):
             raise ValueError(f"An action is {len(JOINTS)} finite joint positions, not {action!r}.")
-        self._controls[:] = self._servos.pass_on(self.units.to_radians(action))  # MuJoCo clamps it to the joint ranges
+        self._controls[:] = self.servos.pass_on(self.units.to_radians(action))  # MuJoCo clamps it to the joint ranges
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
         if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
@@ -265,6 +272,15 @@ class SO101Env(gymnasium.Env):
         else:
             self.data.joint(name).qpos = [*position, *quat]
 
+    def goal_on_arrays(self) -> Goal | None:
+        """The task's goal, unless Python code of the user's decides it."""
+        task = self._task
+        return task.file_goal if type(task) is FileTask and not task.file.python.goal_met else None
+
+    def layout(self) -> Layout:
+        """As of the last step or `mj_forward`."""
+        return Layout(list(self.extents), self.data.sensordata.copy(), self._sizes, self.target)
+
     def middle(self, name: str) -> np.ndarray:
         """Of an object's bounding box, where it is now."""
         body = self._bodies[name]
@@ -272,9 +288,9 @@ class SO101Env(gymnasium.Env):
 
     def move_arm(self, joints: np.ndarray) -> None:
         """Put the arm, at rest, where it reports these positions."""
-        self._controls[:] = self._angles[:] = self.units.to_radians(joints) + self._servos.offsets
+        self._controls[:] = self._angles[:] = self.units.to_radians(joints) + self.servos.offsets
         self.data.qvel[:] = 0
-        self._servos.hold(self._angles)
+        self.servos.hold(self._angles)
         mujoco.mj_forward(self.model, self.data)
 
     @property
@@ -313,17 +329,11 @@ class SO101Env(gymnasium.Env):
             angles = retarget(self, read_replays(self.replays), np.radians(self._desk.joint_offsets), rng, aim_error)
         else:
             angles = trajectory(self, self._task.waypoints(self, rng, aim_error))
-        return self.units.from_radians(angles - self._servos.offsets)
+        return self.units.from_radians(angles - self.servos.offsets)
 
     def privileged_state(self) -> np.ndarray:
         """What only the simulator knows, scaled to about 1. Critics and the coach read it; the policy never does."""
-        middle = self.middle(self.target)
-        axes = self._gripper.xmat.reshape(3, 3)
-        offset = (middle - self.grasp_point()) @ axes
-        heading = axes.T @ self.cube.xmat.reshape(3, 3)[:, 0]
-        flags = [self.pads_touching() / 2, self._held_for / HOLD_STEPS]
-        parts = [offset * 10, np.tanh(offset * 60), heading, (self.goal() - middle) * 10, middle * 5, flags]
-        return np.concatenate([*parts, *self._task.other_state(self)], dtype=np.float32)
+        return privileged_state(self.layout(), self.goal(), self._held_for, self._task.other_state(self))
 
     def potential(self) -> float:
         """Progress from 0 to 1, for potential-based shaping: reach the cube, hold it, bring it to the goal."""
@@ -336,12 +346,10 @@ class SO101Env(gymnasium.Env):
 
     def pads_touching(self, name: str | None = None) -> int:
         """How many of the two jaws touch this object, or the one to move."""
-        geoms = self._geoms[name or self.target]
-        pairs = self.data.contact.geom.tolist()
-        return len(self._pads & {geom for pair in pairs if not geoms.isdisjoint(pair) for geom in pair})
+        return int(self.layout()[name or self.target].pads)
 
     def _joints(self) -> np.ndarray:
-        return self.units.from_radians(self._servos.read(self._angles))
+        return self.units.from_radians(self.servos.read(self._angles))
 
     def _draw(self, cameras: Sequence[str], height: int, width: int) -> dict[str, np.ndarray]:
         return {name: self._randomizer.recolor(name, self._view(name, height, width)) for name in cameras}

@@ -8,7 +8,7 @@ import numpy as np
 from flowrl.base.errors import require_within
 from flowrl.envs.so101.kinematics import ARM
 
-_STEPS_IN_A_ROW = 3  # a tap on the table, or one jolt, is let pass
+STEPS_IN_A_ROW = 3  # a tap on the table, or one jolt, is let pass
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Watchdog:
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, limits: Limits) -> None:
         self._data = data
-        self._limits = limits
+        self.limits = limits
         self._velocities = data.qvel[ARM]
         self._table = model.geom("table").id
         self._of_the_arm = (model.body_rootid[model.geom_bodyid] == model.body("base").id).tolist()
@@ -35,11 +35,11 @@ class Watchdog:
         self._steps_over = 0
 
     def trips(self) -> bool:
-        limits = self._limits
+        limits = self.limits
         too_fast = limits.joint_speed is not None and self.joint_speed() > limits.joint_speed
         too_hard = limits.table_force is not None and self.table_force() > limits.table_force
         self._steps_over = self._steps_over + 1 if too_fast or too_hard else 0
-        return self._steps_over >= _STEPS_IN_A_ROW
+        return self._steps_over >= STEPS_IN_A_ROW
 
     def joint_speed(self) -> float:
         return max(map(abs, self._velocities.tolist())) * 180 / np.pi

@@ -36,5 +36,11 @@ class Servos:
     def read(self, angles: np.ndarray) -> np.ndarray:
         return angles - self._error
 
+    def errors(self, steps: int) -> np.ndarray:
+        """What `read` subtracts now, and would after each of so many steps. This uses the generator up."""
+        if not self.noise:
+            return np.broadcast_to(self.offsets, (steps + 1, len(JOINTS)))
+        return np.vstack([self._error, self.offsets + self.rng.normal(0, self.noise, (steps, len(JOINTS)))])
+
     def _draw_error(self) -> np.ndarray:
         return self.offsets + self.rng.normal(0, self.noise, len(JOINTS)) if self.noise else self.offsets

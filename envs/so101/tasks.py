@@ -1,4 +1,4 @@
-"""A task from a file: its starts, its goal and its expert's plan."""
+"""A task from a file: its initial states and its expert's plan, around its `Goal`."""
 
 import itertools
 import math
@@ -10,7 +10,8 @@ import mujoco
 import numpy as np
 
 from flowrl.base.errors import require
-from flowrl.envs.so101 import expert, scene
+from flowrl.envs.so101 import expert
+from flowrl.envs.so101.goals import Goal, place_for
 from flowrl.envs.so101.task_file import Condition, TaskFile, read_task
 from flowrl.envs.so101.things import add_thing
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 _TRIES = 1000
 SAMPLES = 20_000  # of all objects together, after which a reset gives up
 _CLEARANCE = 0.035  # of a carried object
-_ABOVE_THE_LIFT = 0.0125  # the goal lies beyond the height that counts
-_RESTING = 0.004  # between an object's underside and what it is on
 
 
 class FileTask:
@@ -34,7 +33,7 @@ class FileTask:
         self.samples_taken = 0  # in the last reset
         self._loose = [name for name, thing in self._things.items() if not thing.fixed]
         self._starts = {name: thing.start for name, thing in self._things.items() if thing.start}
-        self._open_boxes = {name for name, thing in self._things.items() if thing.is_open_box}
+        self.file_goal = Goal(self.file)
         for method in ("place_objects", "goal_met", "waypoints"):
             if name := getattr(self.file.python, method):
                 setattr(self, method, pkgutil.resolve_name(name))
@@ -93,30 +92,22 @@ class FileTask:
         return str(self._things[name].color)
 
     def conditions(self, env: "SO101Env") -> list[tuple[str, Condition]]:
-        return [(env.target, self._goal[0]), *((condition.object[0], condition) for condition in self._goal[1:])]
+        return self.file_goal.conditions(env.target)
 
     def goal_met(self, env: "SO101Env") -> bool:
-        return all(_holds(env, name, each, each.inside in self._open_boxes) for name, each in self.conditions(env))
+        return bool(self.file_goal.is_met(env.layout()))
 
     def goal(self, env: "SO101Env") -> np.ndarray:
-        return goal_of(env, env.target, self._goal[0])
+        return self.file_goal.place(env.layout())
 
     def other_state(self, env: "SO101Env") -> list[np.ndarray]:
-        conditions = self.conditions(env)
-        named = {name for moved, condition in conditions for name in (moved, condition.place)} - set(
-            self._goal[0].object
-        )
-        places = [env.middle(name) for name in self._loose if name in named]
-        offsets = [place - env.grasp_point() for place in places]
-        offsets += [goal_of(env, name, condition) - env.middle(name) for name, condition in conditions[1:]]
-        if not self._goal[0].lifted and not self._goal[0].inside:  # these goals ask for millimetres
-            offsets.append(np.tanh((self.goal(env) - env.middle(env.target)) * 60) / 10)
-        return [offset * 10 for offset in offsets]
+        return self.file_goal.other_state(env.layout())
 
     def waypoints(self, env: "SO101Env", rng: np.random.Generator, aim_error: float) -> list[expert.Waypoint]:
         plan: list[expert.Waypoint] = []
+        layout = env.layout()
         for name, condition in self.conditions(env):
-            goal = goal_of(env, name, condition)
+            goal = place_for(layout, name, condition)
             sharing = [other for other in self._goal if condition.inside and other.inside == condition.inside]
             if len(sharing) > 1:  # side by side, not on a heap
                 angle = 2 * np.pi * sharing.index(condition) / len(sharing)
@@ -125,7 +116,7 @@ class FileTask:
                 plan += expert.push(env, name, goal, rng, aim_error)
                 plan += [expert.retreat(plan[-1])] * (len(self._goal) > 1 or condition.released)
                 continue
-            obstacle = _top(env, condition.place) if condition.place else 0
+            obstacle = float(layout[condition.place].top) if condition.place else 0
             carry = max(expert.CARRY_HEIGHT, goal[2] + 0.015, obstacle + env.extents[name].half[2] + _CLEARANCE)
             plan += expert.pick(env, name, carry, rng, aim_error)
             if condition.place:
@@ -135,46 +126,3 @@ class FileTask:
                 if not condition.held and (len(self._goal) > 1 or not condition.inside):
                     plan.append(expert.retreat(plan[-1]))
         return plan
-
-
-def _top(env: "SO101Env", name: str) -> float:
-    return float(env.middle(name)[2] + env.extents[name].half[2])
-
-
-def _holds(env: "SO101Env", name: str, condition: Condition, in_open_box: bool) -> bool:
-    middle = env.middle(name)
-    underside = middle[2] - env.extents[name].half[2]
-    if condition.lifted and underside < condition.lifted:
-        return False
-    if place := condition.place:
-        offset = middle - env.middle(place)
-        half = env.extents[place].half
-        distance = math.hypot(*offset[:2])
-        if not condition.near and distance > math.hypot(*half[:2]):  # as in most steps, which this makes cheaper
-            return False
-        top = _top(env, place)
-        sunk = min(middle[2], underside + scene.CUBE_HALF) < top  # a tall object may stick out
-        if in_open_box:
-            if not (sunk and (_along_its_sides(env, place, offset) < half[:2] - 2 * scene.WALL).all()):
-                return False
-        elif condition.inside and not (distance < half[:2].min() - scene.WALL and sunk):
-            return False
-        if condition.near and distance > condition.within:
-            return False
-        if condition.on_top_of:
-            above = (_along_its_sides(env, place, offset) <= half[:2]).all()
-            if not above or abs(underside - top) > _RESTING:
-                return False
-    pads = env.pads_touching(name) if condition.held or condition.released else None
-    return not (condition.held and pads != 2) and not (condition.released and pads)
-
-
-def _along_its_sides(env: "SO101Env", name: str, offset: np.ndarray) -> np.ndarray:
-    return np.abs(offset @ env.data.body(name).xmat.reshape(3, 3))[:2]
-
-
-def goal_of(env: "SO101Env", name: str, condition: Condition) -> np.ndarray:
-    """Where the object's middle should go."""
-    height = env.extents[name].half[2] + (_top(env, condition.on_top_of) if condition.on_top_of else 0)
-    lift = condition.lifted + _ABOVE_THE_LIFT if condition.lifted else 0
-    return np.append(env.middle(condition.place or name)[:2], height + lift)

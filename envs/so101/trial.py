@@ -7,9 +7,10 @@ import numpy as np
 
 from flowrl.base.errors import require
 from flowrl.envs.so101.extents import disagreement
+from flowrl.envs.so101.goals import place_for
 from flowrl.envs.so101.kinematics import gripper_pose, solve_pose, yaw_matrix
 from flowrl.envs.so101.task_file import TaskFile
-from flowrl.envs.so101.tasks import SAMPLES, FileTask, goal_of
+from flowrl.envs.so101.tasks import SAMPLES, FileTask
 
 if TYPE_CHECKING:
     from flowrl.envs.so101.env import SO101Env
@@ -77,7 +78,7 @@ def _out_of_reach(env: "SO101Env", task: FileTask) -> str | None:
     for name, condition in task.conditions(env):
         for what, point in (
             (f"objects.{name}", env.middle(name)),
-            (f"The goal of {name}", goal_of(env, name, condition)),
+            (f"The goal of {name}", place_for(env.layout(), name, condition)),
         ):
             scratch.qpos[:6] = (np.arctan2(-point[1], point[0]).clip(-1.9, 1.9), -0.55, 0.35, 1.45, 0, 0.3)
             angles = solve_pose(env.model, scratch, point, yaw_matrix(np.arctan2(point[1], point[0])))

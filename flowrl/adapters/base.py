@@ -123,6 +123,11 @@ class Adapter(ABC):
         """From the model's (B, N, A) output to env units. Relative actions refer to the last preprocessed batch."""
         return self.checkpoint.processors.post(chunk).cpu().numpy()
 
+    def to_env_units(self, chunk: Tensor, states: np.ndarray) -> np.ndarray:
+        """`postprocess`, for a chunk that was chosen in these states without the policy's preprocessor."""
+        self.checkpoint.processors.anchor_relative_actions(torch.from_numpy(states).to(self.device))
+        return self.postprocess(chunk.to(self.device))
+
     def unfreeze_backbone(self) -> None:
         require(self.backbone_modules, f"A {self.config.type} backbone cannot be trained. Leave it frozen.")
         self.policy.float()

@@ -8,7 +8,14 @@ from typing import Any
 
 import torch
 from lerobot.policies.factory import make_pre_post_processors
-from lerobot.processor import NormalizerProcessorStep, RenameObservationsProcessorStep, UnnormalizerProcessorStep
+from lerobot.processor import (
+    NormalizerProcessorStep,
+    RelativeActionsProcessorStep,
+    RenameObservationsProcessorStep,
+    UnnormalizerProcessorStep,
+    create_transition,
+)
+from lerobot.utils.constants import OBS_STATE
 from torch import Tensor
 
 from flowrl.base.errors import FlowRLError, require
@@ -83,6 +90,12 @@ class Processors:
             features = config.output_features | (config.input_features if pipeline is self.pre else {})
             renamed = {names.get(key, key): value for key, value in (stats or stats_of(step)).items()}
             pipeline.steps[index] = dataclasses.replace(step, features=features, stats=renamed)
+
+    def anchor_relative_actions(self, states: Tensor) -> None:
+        """Tell the postprocessor what relative actions refer to, as running the whole preprocessor would."""
+        for step in self.pre.steps:
+            if isinstance(step, RelativeActionsProcessorStep):
+                step(create_transition(observation={OBS_STATE: states}))
 
     def forget_renaming(self) -> None:
         """lerobot-eval ignores a saved rename map, so new names have to go into the features themselves."""

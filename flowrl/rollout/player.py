@@ -5,6 +5,7 @@ which batch follows from the starts and the number of slots alone, so neither ti
 change a result.
 """
 
+import copy
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from flowrl.base.errors import require
 from flowrl.rollout.actors import Actor, Observations, Recorded
 from flowrl.rollout.records import Episode, Judge, Rollout, Start
 from flowrl.simulation.contract import STATE, Command, Report, Reset, Simulation
+from flowrl.simulation.pool import EnvPool
 
 Stop = Callable[[], bool]
 """Says whether the run has been asked to stop."""
@@ -39,6 +41,7 @@ class Tally:
     rendered: int = 0
     physics_only: int = 0
     physics_seconds: float = 0.0
+    physics_steps: int = 0  # in the episodes that were not rendered
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class EpisodeRules:
     judge: Judge | None
     dense: bool
     limits: TimeLimits
+    saves: bool
 
     def reset(self, start: Start) -> Reset:
         return Reset(
@@ -71,6 +75,8 @@ class EpisodeRules:
             dense=self.dense,
             steps=self.limits.others,
             task_steps=self.limits.by_task,
+            saves=self.saves,
+            snapshot=start.snapshot,
         )
 
 
@@ -95,6 +101,13 @@ class Player:
         self.dense = dense
         self.tally = Tally()
 
+    def for_practice(self) -> "Player":
+        """One for actors that need no images, with the same tally."""
+        player = copy.copy(self)
+        if isinstance(self.simulation, EnvPool):
+            player.simulation = self.simulation.without_rendering()
+        return player
+
     def play(
         self,
         actor: Actor,
@@ -102,6 +115,7 @@ class Player:
         stop: Stop = never,
         rewarded: bool = False,
         steps: TimeLimits | int | None = None,
+        saves: bool = False,
     ) -> Rollout:
         """Play every start once, for at most `steps`. Starts that share a seed go to one rank."""
         world = self.world
@@ -112,6 +126,7 @@ class Player:
             judge=self.judge if rewarded or not self.spec.knows_success else None,
             dense=self.dense and rewarded,
             limits=steps if isinstance(steps, TimeLimits) else TimeLimits(others=steps),
+            saves=saves,
         )
         limit = rules.limits.others or self.spec.max_steps
         mine = [Episode(start, world.rank, time_limit=limit) for start in starts if owners[start.seed] == world.rank]
@@ -126,6 +141,7 @@ class Player:
             self.tally.rendered += len(starts)
         else:
             self.tally.physics_only += len(starts)
+            self.tally.physics_steps += sum(episode.steps for episode in episodes)
             self.tally.physics_seconds += time.perf_counter() - began
         whole = [episode for episode in episodes if not episode.fault]
         return Rollout(whole, [episode for episode in episodes if episode.fault], dict(collector.seconds))
@@ -161,6 +177,8 @@ class _Slot:
             episode.executed.append(report.steps)
             episode.env_rewards.append(report.reward)
             episode.actions.append(self.chunk[: report.steps])
+            if before.snapshot:
+                episode.snapshots.append(before.snapshot)
 
 
 class _Collector:
@@ -208,7 +226,7 @@ class _Collector:
             seen=images | {STATE: np.stack([slot.report.state for slot in slots])},
             instructions=[slot.report.instruction for slot in slots],
             privileged=np.stack([slot.report.privileged for slot in slots]),
-            time_used=np.array([[slot.episode.steps / slot.episode.time_limit] for slot in slots], np.float32),
+            time_used=np.array([[slot.episode.time_used] for slot in slots], np.float32),
             episodes=[slot.episode for slot in slots],
             latent_generators=[slot.latents for slot in slots],
             exploration_generators=[slot.exploration for slot in slots],

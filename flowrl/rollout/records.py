@@ -9,6 +9,7 @@ import numpy as np
 from flowrl.adapters.prefix import Encoded
 from flowrl.policy.chain import Chain
 from flowrl.rollout.store import Store
+from flowrl.simulation.contract import Snapshot
 
 _RELEASED_LISTS = {"rows": "row", "observed": "observed", "chosen": "chunk"}
 
@@ -23,6 +24,7 @@ class Start:
     seed: int
     member: int = 0
     film: bool = False
+    snapshot: Snapshot | None = field(default=None, compare=False)  # of this seed's episode, from which to go on
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Episode:
     records: list[Any] = field(default_factory=list)  # the actor's, if it returned `Recorded` actions
     actions: list[np.ndarray] = field(default_factory=list)  # (executed, A), in env units
     film: list[np.ndarray] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list, kw_only=True)  # before each decision, if asked for
     # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.
     frames: list[dict[str, np.ndarray]] = field(default_factory=list)
     goal_met: list[bool] = field(default_factory=list)  # the env's word on each frame
@@ -54,12 +57,17 @@ class Episode:
     def steps(self) -> int:
         return sum(self.executed)
 
+    @property
+    def time_used(self) -> float:
+        """As a share of the limit, with the steps before its start's snapshot."""
+        return ((self.start.snapshot.step if self.start.snapshot else 0) + self.steps) / self.time_limit
+
     def stacked_frames(self) -> dict[str, np.ndarray]:
         return {key: np.stack([frame[key] for frame in self.frames]) for key in self.frames[0]}
 
     def cut(self, decisions: int) -> None:
         """Forget all but the first `decisions`."""
-        for name in ("executed", "env_rewards", "potentials", "privileged", "records", "actions"):
+        for name in ("executed", "env_rewards", "potentials", "privileged", "records", "actions", "snapshots"):
             del getattr(self, name)[decisions:]
         del self.succeeded[decisions + 1 :]
         for name in _RELEASED_LISTS.keys() & vars(self).keys():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -35,10 +35,19 @@ class EnvSpec:
     instructions: tuple[str, ...] = ()  # all that its episodes may have, where it says
     joint_names: tuple[str, ...] = ()
     units: str | None = None  # of an SO-101's joints
+    runs_on_arrays: bool = False  # whether `ArmBatch` can play its episodes
 
     @property
     def knows_success(self) -> bool:
         return any(key in self.info_keys for key in SUCCESS_KEYS)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An episode, saved before one of its decisions. Only the kind of simulation that made it can read its `state`."""
+
+    step: int
+    state: Any
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Reset:
     dense: bool = False  # the env's own rewards count, so success must not forfeit those that would follow
     steps: int | None = None  # a time limit below the env's own
     task_steps: Mapping[str, int] = field(default_factory=dict)  # the same for particular tasks, in place of `steps`
+    saves: bool = False  # each report has a snapshot, if the simulation can make one
+    snapshot: Snapshot | None = None  # of this seed's episode, from which to go on
 
 
 Command = Reset | np.ndarray  # or a chunk of actions, (N, A)
@@ -73,12 +84,13 @@ class Report:
     task: str = ""
     time_limit: int | None = None  # of this episode, if the simulation knows better than its spec
     film: list[np.ndarray] = field(default_factory=list)
+    snapshot: Snapshot | None = None
     physics_seconds: float = 0.0
     render_seconds: float = 0.0
 
 
 class Simulation(Protocol):
-    """Slots, each of which plays one episode at a time. `EnvPool` is the implementation for Gymnasium envs."""
+    """Slots, each of which plays one episode at a time. `EnvPool` has Gymnasium envs, and `ArmBatch` arrays."""
 
     spec: EnvSpec
     slots: int

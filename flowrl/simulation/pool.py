@@ -15,7 +15,7 @@ import cloudpickle
 import psutil
 
 from flowrl.base.errors import FlowRLError
-from flowrl.simulation.contract import Command, EnvFactory, EnvSpec, Report, Reset
+from flowrl.simulation.contract import Command, EnvFactory, EnvSpec, Report, Reset, Simulation
 from flowrl.simulation.worker import Envs, Failure, map_images
 
 log = logging.getLogger(__name__)
@@ -122,6 +122,15 @@ class EnvPool:
             earlier = [] if isinstance(command, Reset) else self._history[slot]
             self._history[slot] = [] if reports[slot].done else [*earlier, command]
         return reports
+
+    def without_rendering(self) -> Simulation:
+        """The fastest simulation of this env's blind episodes."""
+        if not self.spec.runs_on_arrays:
+            return self
+        from flowrl.simulation.arm_batch import ArmBatch  # which imports MuJoCo
+
+        env: Any = self._make_env().unwrapped
+        return ArmBatch(env, env.goal_on_arrays(), self.spec, threads=self.workers)
 
     def workers_ram_gb(self) -> float:
         alive = [worker.process.pid for worker in self._workers if worker.process.poll() is None]

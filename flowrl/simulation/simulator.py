@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -11,11 +12,13 @@ from flowrl.base.errors import require
 from flowrl.envs.gl import claim_context
 from flowrl.envs.values import as_array, as_flag, as_image, as_number, success_in
 from flowrl.envs.wrappers import passes_observations
-from flowrl.simulation.contract import FILM_FPS, Command, EnvFactory, Report, Reset
+from flowrl.simulation import snapshots
+from flowrl.simulation.contract import FILM_FPS, Command, EnvFactory, Report, Reset, Snapshot
 from flowrl.simulation.generators import GlobalGenerators
 
 _MAX_FILM_FRAMES = 200  # a longer episode's video runs faster
 _MAX_FILM_SIDE = 400
+_TRIAL_STEPS = 4
 
 
 class Simulator:
@@ -35,6 +38,7 @@ class Simulator:
         self.fps = self.env.metadata.get("render_fps") or 30
         self.max_steps = self._limit = 0
         self._generators = GlobalGenerators(0)
+        self._model_values: dict[str, np.ndarray] = {}
         self._begin(Reset(0))
 
     def _begin(self, episode: Reset) -> None:
@@ -44,10 +48,53 @@ class Simulator:
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
         """Carry out a command and, if the images are needed, write what the cameras see into `buffers`."""
+        if isinstance(command, Reset) and command.snapshot:
+            return self._restore(command, command.snapshot)
         if isinstance(command, Reset):
             self._generators = GlobalGenerators(command.seed)
         with self._generators:
-            return self._execute(command, buffers)
+            report = self._execute(command, buffers)
+        if self._episode.saves and not report.done:
+            if isinstance(command, Reset):
+                self._model_values = snapshots.model_values(self.env)
+            state = snapshots.save(self.env, self._model_values)
+            report.snapshot = Snapshot(self._step, (state, replace(report, steps=0, reward=0.0)))
+        return report
+
+    def _restore(self, command: Reset, snapshot: Snapshot) -> Report:
+        """This takes the place of a reset, which in many simulators costs as much as an episode."""
+        state, report = snapshot.state
+        self._generators = GlobalGenerators(command.seed)
+        if not self.max_steps or self._task != report.task:
+            self.reset(command)
+        self._begin(command)
+        snapshots.restore(self.env, state)
+        self._model_values = state.model
+        self._step = snapshot.step
+        self._limit = report.time_limit
+        return replace(report, physics_seconds=0.0, render_seconds=0.0, snapshot=snapshot)
+
+    def restores_exactly(self, seed: int) -> bool:
+        """Whether an episode, restored after another one, goes on to the last bit as it did. Reset afterwards."""
+        if not snapshots.runs_on_mujoco(self.env):
+            return False
+        space: Any = self.env.action_space
+        middle = np.nan_to_num((space.low + space.high) / 2, posinf=0, neginf=0)
+        reach = np.minimum(space.high - space.low, 2) / 2
+        chunks = (middle + reach * np.random.default_rng(0).uniform(-1, 1, (3, _TRIAL_STEPS, 1))).astype(np.float32)
+
+        def outcome() -> list[object]:
+            report = self.execute(chunks[1], {})
+            return [report.steps, report.reward, report.done, *report.state, *report.privileged]
+
+        self.execute(Reset(seed, blind=True, saves=True), {})
+        if not (snapshot := self.execute(chunks[0], {}).snapshot):
+            return False
+        expected = outcome()
+        self.execute(Reset(seed + self.attribute("task_count", 1), blind=True), {})
+        self.execute(chunks[2], {})
+        self.execute(Reset(seed, blind=True, snapshot=snapshot), {})
+        return outcome() == expected
 
     def _execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
         report = Report()

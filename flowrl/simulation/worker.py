@@ -12,14 +12,15 @@ import sys
 import threading
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 import numpy as np
 import psutil
 
+from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require
-from flowrl.simulation.contract import Command, EnvFactory, EnvSpec, Report
+from flowrl.simulation.contract import Command, EnvFactory, EnvSpec, Report, Reset
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.simulator import Simulator
 
@@ -54,6 +55,7 @@ class Envs:
         self._spare = [first]
         self._images = map_images(images, self.spec, slots)
         self._simulators: dict[int, Simulator] = {}
+        self._can_restore: bool | None = None  # found out when it is first asked for
 
     def execute(self, commands: Mapping[int, Command]) -> dict[int, Report]:
         reports = {}
@@ -62,6 +64,10 @@ class Envs:
                 self._simulators[slot] = self._spare.pop() if self._spare else Simulator(self._make_env)
                 if not self.spec.skips_drawing:
                     self._simulators[slot].draw_always()
+            if isinstance(command, Reset) and command.saves:
+                if self._can_restore is None:
+                    self._can_restore = self._simulators[slot].restores_exactly(seeds.VALIDATION[0])
+                command = replace(command, saves=self._can_restore)
             buffers = {key: images[slot] for key, images in self._images.items()}
             reports[slot] = self._simulators[slot].execute(command, buffers)
         return reports

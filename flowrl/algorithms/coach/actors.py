@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Teacher, teacher_inputs
@@ -40,7 +39,7 @@ class TeacherActor:
         residual = self._teacher.best_residual(inputs)
         if self._explores:
             residual += draw_normal(observations.exploration_generators, residual.shape[1:])
-        actions = _in_env_units(self._teacher(inputs, residual), observations, self._adapter)
+        actions = self._adapter.to_env_units(self._teacher(inputs, residual), observations.seen[STATE])
         if not self._explores:
             return actions
         return Recorded(actions, list(map(Practised, inputs.numpy(), observations.time_used, residual.numpy())))
@@ -63,9 +62,4 @@ class DrivingActor:
         residual += _DRIVING_NOISE * draw_normal(observations.exploration_generators, residual.shape[1:])
         chunk = self._teacher(torch.from_numpy(inputs), residual)
         records = self._dataset.store(observations.seen, observations.instructions, inputs, chunk)
-        return Recorded(_in_env_units(chunk, observations, self._adapter), records)
-
-
-def _in_env_units(chunk: Tensor, observations: Observations, adapter: Adapter) -> np.ndarray:
-    adapter.preprocess({STATE: observations.seen[STATE]}, observations.instructions)  # relative actions need the state
-    return adapter.postprocess(chunk.to(adapter.device))
+        return Recorded(self._adapter.to_env_units(chunk, observations.seen[STATE]), records)

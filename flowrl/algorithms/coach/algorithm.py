@@ -67,6 +67,7 @@ class Coaching(Algorithm[CoachedRollout]):
         self._setup = setup
         self._adapter = setup.adapter
         self._player = setup.player
+        self._blind_player = setup.player.for_practice()
         self._source: Source | None = setup.replays
         if config.demonstrations:
             self._source = DatasetSource(config.demonstrations, setup.spec)
@@ -158,7 +159,7 @@ class Coaching(Algorithm[CoachedRollout]):
             torch.default_generator.manual_seed(seed)
             teacher = Teacher(inputs, len(self._setup.spec.first_state), adapter.executed, adapter.action_size)
         return Practice(
-            teacher, adapter, self._player, self._schedule, self._config.practice_episodes, self._setup.seed
+            teacher, adapter, self._blind_player, self._schedule, self._config.practice_episodes, self._setup.seed
         )
 
     def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
@@ -174,7 +175,7 @@ class Coaching(Algorithm[CoachedRollout]):
         """Than the policy, on the same starts and within the same time."""
         limits = self._schedule.limits
         actor = TeacherActor(practice.teacher, self._adapter, explores=False)
-        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
+        played = self._blind_player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
         solved = {episode.start for episode in played.episodes if episode.success}
         teacher = [episode.start in solved for episode in rollout.episodes]
         policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
