@@ -1,7 +1,10 @@
-"""What a success rate costs, in CPU seconds and in looks through the backbone: the plain reference, PPO and the coach.
+"""What a success rate costs, in CPU seconds and in passes through the backbone: the reference, PPO and the coach.
 
 Each method runs on one thread of one process, simulators included, so its CPU seconds are what it used and not what it
-waited for. Run it again with the same --dir to go on with the methods that are left.
+waited for. PPO calibrates its noise, and pays for that. Every method is scored with and without initial noise, and keeps
+the better figure. In the JSON, `looks` are the passes, forward and backward.
+
+Run it again with the same --dir to go on with the methods that are left.
 """
 
 import argparse
@@ -15,7 +18,8 @@ from typing import Any
 import gymnasium
 import torch
 
-from commands import Bench, report
+import practice
+from commands import Bench, provenance, report
 from flowrl import api
 from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
@@ -23,7 +27,7 @@ from flowrl.base.rates import Rate, rate
 from flowrl.config import build
 from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.player import Player
+from flowrl.rollout.player import Player, never
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
@@ -31,11 +35,18 @@ from measure import machine
 # The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
 METHODS = {
     "coach": ("algo=coach",),
-    "ppo": ("algo=ppo",),
-    "reference": ("algo=ppo", "algo.min_advantage=0", "noise.train_steps=null"),
+    "ppo": ("algo=ppo", "noise.calibrate=true", "train.iterations=10000"),
+    "reference": (
+        "algo=ppo",
+        "noise.calibrate=true",
+        "train.iterations=10000",
+        "algo.min_advantage=0",
+        "noise.train_steps=null",
+    ),
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000
+REFERENCE_BUDGET = 20  # times the coach's seconds
 Row = dict[str, Any]
 
 
@@ -46,16 +57,18 @@ class DrawsEveryStep(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-class LookCounter:
-    """Counts the observations that go through an adapter's backbone."""
+class PassCounter:
+    """Counts the observations that go through an adapter's backbone, and again those whose gradient does."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self.looks, self._encode = 0, adapter.encode
+        self.passes = 0
+        self._encode = adapter.encode
         adapter.encode = self
 
     def __call__(self, batch: dict[str, Any]) -> Any:
         prefix = self._encode(batch)
-        self.looks += len(prefix)
+        goes_backward = any(tensor.requires_grad for tensor in prefix.tensors().values())
+        self.passes += len(prefix) * (1 + goes_backward)
         return prefix
 
 
@@ -80,27 +93,36 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
         build.pool(env) as testing,
     ):
         adapter, player = build.adapter(config.policy, training.spec), Player(training)
-        counter, actor = LookCounter(adapter), FlowActor.of(adapter)
-        trainer = Trainer(
-            build.algorithm(config, adapter, player, Path(folder)), adapter, player, RunFolder(folder), config
-        )
-        spent = {"cpu_seconds": 0.0, "looks": 0, "episodes": 0, "physics_episodes": 0}
+        counter = PassCounter(adapter)
+        actors = {"with_noise": FlowActor.of(adapter), "zero_noise": FlowActor.of(adapter, zero_noise=True)}
+        algorithm = build.algorithm(config, adapter, player, Path(folder))
+        trainer = Trainer(algorithm, adapter, player, RunFolder(folder), config)
+        spent = {"cpu_seconds": 0.0, "looks": 0, "episodes": 0, "physics_episodes": 0, "physics_steps": 0}
         curve = []
         while True:
             adapter.fused = True
             is_last = spent["cpu_seconds"] >= budget or trainer.progress.iteration == config.train.iterations
-            score = held_out(Player(testing), actor, starts, 0 if is_last or not curve else target)
-            curve.append(spent | {"successes": score.successes, "starts": score.episodes})
-            print(f"{method}: {score} after {spent['cpu_seconds']:.0f} s and {spent['looks']:,} looks", flush=True)
+            needed = 0 if is_last or not curve else target
+            scores = {name: held_out(Player(testing), actor, starts, needed) for name, actor in actors.items()}
+            sampling = max(scores, key=lambda name: scores[name].successes)
+            score = scores[sampling]
+            curve.append(spent | {"successes": score.successes, "starts": score.episodes, "sampling": sampling})
+            print(f"{method}: {score} after {spent['cpu_seconds']:.0f} s and {spent['looks']:,} passes", flush=True)
             arrived = 100 * score.successes >= target * starts
             if arrived or is_last:
-                return spent | {"arrived": arrived, "success": score.as_dict(), "curve": curve}
+                return spent | {"arrived": arrived, "success": score.as_dict(), "sampling": sampling, "curve": curve}
 
-            adapter.fused, counter.looks, began = not is_plain, spent["looks"], time.process_time()
+            adapter.fused = not is_plain
+            counter.passes = spent["looks"]
+            began = time.process_time()
+            if not trainer.progress.iteration:
+                algorithm.prepare(never)
+                algorithm.warm_start(never)
             trainer.iterate()
             spent["cpu_seconds"] += time.process_time() - began
-            spent |= {"looks": counter.looks, "episodes": trainer.progress.episodes}
-            spent["physics_episodes"] = trainer.progress.physics_episodes
+            tally = player.tally
+            spent |= {"looks": counter.passes, "episodes": tally.rendered}
+            spent |= {"physics_episodes": tally.physics_only, "physics_steps": tally.physics_steps}
 
 
 def speedups(rows: dict[str, Row]) -> Row:
@@ -128,27 +150,32 @@ def main() -> None:
     parser.add_argument("--policy", type=Path, help="start from this checkpoint instead")
     parser.add_argument("--target", type=float, help="in percent; default: 90, and 80 on the real backbone")
     parser.add_argument("--starts", type=int, help="held out; default: 200, and 100 on the real backbone")
-    parser.add_argument("--budget", type=float, default=1200, help="CPU seconds, after which no iteration is begun")
+    parser.add_argument(
+        "--budget", type=float, help="CPU seconds after which no iteration is begun; default: 20 times the coach's"
+    )
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("settings", nargs="*", metavar="key=value", help="for every method")
     flags = parser.parse_args()
     memory.keep_freed_memory()
-    terms = {name: getattr(flags, name) or value for name, value in SIZES[flags.size].items()} | {
-        "budget": flags.budget
-    }
+    terms = {name: getattr(flags, name) or value for name, value in SIZES[flags.size].items()}
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(flags.dir or Path(scratch))
         policy = flags.policy or (bench.flowrl("starter", "real", "recipe=real") if flags.size == "real" else "starter")
         settings, rows = [f"policy.path={policy}", f"seed={flags.seed}", *flags.settings], {}
         for method in flags.methods:
-            file, question = bench.folder / f"{method}.json", terms | {"settings": settings}
+            budget = flags.budget or (REFERENCE_BUDGET * rows["coach"]["cpu_seconds"] if "coach" in rows else 1200)
+            file, question = bench.folder / f"{method}.json", terms | {"settings": settings, "budget": budget}
             if not file.exists() or json.loads(file.read_text())["question"] != question:
-                file.write_text(json.dumps({"question": question, "row": race(method, settings, **terms)}))
-            rows[method] = json.loads(file.read_text())["row"]
+                file.write_text(
+                    json.dumps({"question": question, "row": race(method, settings, budget=budget, **terms)})
+                )
+            rows[method] = json.loads(file.read_text())["row"] | {"budget": budget}
+        share = practice.measure(settings)["practice_share_of_physics"] if "coach" in rows else None
     torch.set_num_threads(1)
     about = {"size": flags.size, "seed": flags.seed, "machine": machine(torch.device("cpu"))}
-    report(about | terms | rows | {"speedup": speedups(rows)}, flags.json)
+    figures = {"budget": flags.budget, "speedup": speedups(rows), "practice_share_of_physics": share}
+    report(about | terms | rows | figures | provenance(), flags.json)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ class Recorded[R]:
 
     actions: np.ndarray
     records: Sequence[R]
+    abandoned: Sequence[int] = ()  # the rows whose episodes end here, without these actions
 
 
 class Actor(Protocol):

@@ -234,12 +234,14 @@ class _Collector:
         )
         chunks = self._actor.act(observations)
         if isinstance(chunks, Recorded):
+            for row in chunks.abandoned:
+                self._running.pop(numbers[row]).episode.abandoned = True
             for slot, record in zip(slots, chunks.records, strict=True):
                 slot.episode.records.append(record)
             chunks = chunks.actions
         for slot, chunk in zip(slots, chunks, strict=True):
             slot.chunk = chunk
-        return dict(zip(numbers, chunks, strict=True))
+        return {number: chunk for number, chunk in zip(numbers, chunks, strict=True) if number in self._running}
 
     def _receive(self) -> list[Episode]:
         """Take one cohort's reports, and return the episodes that ended."""

@@ -38,6 +38,7 @@ class Episode:
     success: bool = False  # the env's word where it gives one, and otherwise the verdict
     verdict: bool | None = None  # the reward model's
     fault: str | None = None
+    abandoned: bool = field(default=False, kw_only=True)  # by its actor, whose last record then has no actions
     time_limit: int = 0  # in steps
     executed: list[int] = field(default_factory=list)  # how many of the chunk's actions reached the env
     env_rewards: list[float] = field(default_factory=list)

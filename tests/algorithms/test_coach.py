@@ -205,7 +205,7 @@ def test_no_time_is_spent_on_hopeless_episodes_or_on_a_task_that_is_mastered(tmp
     stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
     settings = ("algo.practice_rounds=null", "algo.practice_noise=0.1", "env.max_steps=500", "train.iterations=4")
     train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
-    assert scalars(tmp_path / "run", "coach/rounds") == [12, 14, 14, 14]
+    assert scalars(tmp_path / "run", "coach/rounds") == [2, 4, 4, 4]
     assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["limits"]["by_task"][""] <= 8
     assert len(scalars(tmp_path / "run", "coach/success")) == 2  # it is not tested again, so nothing is logged
 

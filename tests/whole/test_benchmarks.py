@@ -4,9 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import gpu_report
+import practice
 import time_to_success
 from support.processes import run_benchmark_sides, start_process
 
@@ -28,15 +30,35 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
     calls, denoise, observe = [], VLAFlowMatching.denoise_step, SO101Env._observation
     monkeypatch.setattr(VLAFlowMatching, "denoise_step", lambda *a, **k: calls.append("stock") or denoise(*a, **k))
     monkeypatch.setattr(SO101Env, "_observation", lambda env, draw: calls.append(draw) or observe(env, draw))
-    settings, counts = ["train.iterations=1", "train.episodes=2", "env.batch=2"], {}
+    settings, counts = ["train.iterations=1", "train.episodes=2", "env.batch=2", "noise.calibration_episodes=2"], {}
     for method in ("ppo", "reference"):
         calls.clear()
         row = time_to_success.race(method, settings, target=101, starts=3, budget=100)
-        assert (row["arrived"], row["episodes"], len(row["curve"])) == (False, 2, 2)
-        assert 2 * 3 <= row["looks"] <= 2 * 7  # an episode has at most 112 steps, in chunks of 16
+        assert (row["arrived"], len(row["curve"])) == (False, 2)
+        assert row["episodes"] in (2 + 2, 2 + 5 * 2)  # the calibration stops at once if nothing succeeds
+        assert 3 <= row["looks"] / row["episodes"] <= 7  # an episode has at most 112 steps, in chunks of 16
         counts[method] = calls.count("stock"), calls.count(True)
     assert counts["reference"][0] >= counts["ppo"][0] + 3 * 5
     assert counts["reference"][1] > counts["ppo"][1] + 100
+
+
+def test_a_pass_that_will_be_differentiated_counts_twice(adapter):
+    counter = time_to_success.PassCounter(adapter)
+    seen = {"observation.state": np.zeros((3, 3), np.float32)}
+    batch = adapter.preprocess(seen | {"observation.images.top": np.zeros((3, 64, 64, 3), np.uint8)}, ["Go."] * 3)
+    adapter.encode(batch)
+    assert counter.passes == 3
+    adapter.unfreeze_backbone()
+    adapter.encode(batch)
+    assert counter.passes == 3 + 6
+
+
+def test_the_practice_benchmark_counts_the_sizing_of_the_noise_and_not_its_own_tests(monkeypatch):
+    monkeypatch.setattr(practice, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(practice.WatchedPractice, "test_episodes", 3)
+    found = practice.measure(["train.episodes=6", "env.batch=6", "algo.practice_episodes=8"])
+    assert found["episodes"] in (8 + 8, 5 * 8 + 8)
+    assert found["practice_share_of_physics"] > 0
 
 
 def test_a_reference_that_never_arrives_gives_a_lower_bound_and_a_method_that_does_not_is_never_best():

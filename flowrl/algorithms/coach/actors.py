@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowrl.adapters.base import Adapter
-from flowrl.algorithms.coach.teacher import Teacher, teacher_inputs
+from flowrl.algorithms.coach.teacher import Teacher, noise_log_prob, teacher_inputs
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Stored
 from flowrl.rollout.actors import Observations, Recorded, draw_normal
 from flowrl.simulation.contract import STATE
 
 _DRIVING_NOISE = 0.5  # of that in practice, so that the policy also sees how to recover
+_SURE = 0.1  # how near the critic's value has to be to 0 or 1
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,11 @@ class Practised:
     inputs: np.ndarray
     time_used: np.ndarray  # (1,), as a share of the limit
     residual: np.ndarray  # as sampled
+    log_prob: float
 
 
 class TeacherActor:
-    """Plays without rendering. If it `explores`, it records each decision."""
+    """Plays without rendering. If it `explores`, it records each decision, and abandons retries that are decided."""
 
     looks = False
     threads: int | None = 1
@@ -37,12 +40,22 @@ class TeacherActor:
     def act(self, observations: Observations) -> np.ndarray | Recorded[Practised]:
         inputs = torch.from_numpy(teacher_inputs(observations))
         residual = self._teacher.best_residual(inputs)
-        if self._explores:
-            residual += draw_normal(observations.exploration_generators, residual.shape[1:])
-        actions = self._adapter.to_env_units(self._teacher(inputs, residual), observations.seen[STATE])
+        states = observations.seen[STATE]
         if not self._explores:
-            return actions
-        return Recorded(actions, list(map(Practised, inputs.numpy(), observations.time_used, residual.numpy())))
+            return self._adapter.to_env_units(self._teacher(inputs, residual), states)
+        noise = draw_normal(observations.exploration_generators, residual.shape[1:])
+        residual += noise
+        columns = inputs.numpy(), observations.time_used, residual.numpy(), noise_log_prob(noise).tolist()
+        actions = self._adapter.to_env_units(self._teacher(inputs, residual), states)
+        return Recorded(actions, list(map(Practised, *columns)), self._decided_retries(observations, inputs))
+
+    def _decided_retries(self, observations: Observations, inputs: Tensor) -> list[int]:
+        episodes = enumerate(observations.episodes)
+        retries = [number for number, episode in episodes if episode.start.snapshot and episode.executed]
+        if not retries:
+            return []
+        values = self._teacher.value_logit(inputs, torch.from_numpy(observations.time_used)).sigmoid().tolist()
+        return [number for number in retries if not _SURE < values[number] < 1 - _SURE]
 
 
 class DrivingActor:

@@ -168,6 +168,7 @@ class Coaching(Algorithm[CoachedRollout]):
             for _ in bar:
                 practice.round(rng, stop=stop)
                 bar.set_postfix(success=f"{practice.successes[-1]:.0%}", refresh=False)
+        practice.forget_episodes()
         # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
         self._setup.world.broadcast(practice.teacher.state_dict().values())
 

@@ -1,36 +1,36 @@
-"""Practice: PPO on the teacher's residual, from success alone, without rendering."""
+"""Practice: the teacher plays with noise and without rendering, and learns from success alone.
 
+Most of an episode decides nothing. So after a failure the teacher tries again from just before the decision that the
+critic blames, and abandons such a retry as soon as the critic is sure of the outcome.
+"""
+
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.calibration import tolerated_scale
-from flowrl.algorithms.coach.actors import Practised, TeacherActor
+from flowrl.algorithms.coach.actors import TeacherActor
+from flowrl.algorithms.coach.learner import Learner, Transitions
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Teacher
-from flowrl.algorithms.policy_gradient.advantages import gae, standardise
-from flowrl.algorithms.policy_gradient.losses import clipped_loss
 from flowrl.base import seeds
-from flowrl.rewards.returns import at_the_end
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
 
 _STREAM = 7  # of training starts, apart from the policy's
 _NOMINAL_SIGMA = 0.06  # in normalised units
 _SIGMA_SCALES = (1 / 4, 6)
-_LR = 1e-3
-_CLIP = 0.2
-_EPOCHS = 6
-_MINIBATCHES = 3
-_FIRST_CRITIC_EPOCHS = 10
-# GAE's gamma and lambda, over a whole episode, so that they mean the same for any length of chunk.
-_GAMMA = 0.7
-_LAMBDA = 0.008
+_SIZING_EPISODES = 32
+_BATCH = 32  # episodes between updates
+_KEPT_BATCHES = 8
+_RETRY_SHARE = 0.6  # of a batch
+_RETRIES = 2  # of one failure in one batch
+_WHOLE_BATCHES = 2  # with which a new critic begins, since it cannot tell yet what to blame
 
 
 class Practice:
@@ -43,17 +43,17 @@ class Practice:
         self._schedule = schedule
         self._episodes = episodes
         self._seed = seed
-        self._optimiser = torch.optim.Adam(
-            [*teacher.correction.parameters(), *teacher.critic.parameters()], _LR, fused=True
-        )
-        self.successes: list[float] = []  # of each round, with the noise
+        self._learner = Learner(teacher)
+        self._recent: deque[Transitions] = deque(maxlen=_KEPT_BATCHES)
+        self._failures: deque[Start] = deque(maxlen=_BATCH)  # where to try again, the latest first
+        self.successes: list[float] = []  # of each round's whole episodes, with the noise
 
     def test(self, rng: np.random.Generator) -> float:
         """The teacher's success without noise, on new starts."""
-        return self._play(self._new_starts(rng), explores=False).success
+        return self._play(self._new_starts(rng, self._episodes), explores=False).success
 
     def size_noise(self, rng: np.random.Generator, sigma: float | None, stop: Stop = never) -> None:
-        starts = self._new_starts(rng)
+        starts = self._new_starts(rng, min(self._episodes, _SIZING_EPISODES))
 
         def success_at(scale: float) -> float:
             self.teacher.sigma.fill_(scale * _NOMINAL_SIGMA)
@@ -65,63 +65,59 @@ class Practice:
         self.teacher.sigma.fill_(sigma)
 
     def round(self, rng: np.random.Generator, at_most: int | None = None, stop: Stop = never) -> None:
-        rollout = self._play(self._new_starts(rng)[:at_most], explores=True, stop=stop)
-        if rollout.episodes:
-            self._update(rollout.episodes, rng)
-        self.successes.append(rollout.success)
+        count = min(self._episodes, at_most or self._episodes)
+        outcomes = []
+        for first in range(0, count, _BATCH):
+            size = min(_BATCH, count - first)
+            retries = self._retries(rng, int(_RETRY_SHARE * size))
+            new = self._new_starts(rng, size - len(retries))
+            episodes = self._play([*new, *retries], explores=True, stop=stop, saves=True).episodes
+            solved = {episode.start for episode in episodes if episode.success}
+            outcomes += [start in solved for start in new]
+            if episodes:
+                self._learn(episodes, rng)
+        self.successes.append(float(np.mean(outcomes)))
 
-    def _new_starts(self, rng: np.random.Generator) -> list[Start]:
-        return list(map(Start, seeds.training_starts(self._seed, int(rng.integers(2**31)), self._episodes, _STREAM)))
+    def forget_episodes(self) -> None:
+        """They are not in `state_dict`, so a run has to forget them wherever it could be resumed."""
+        self._recent.clear()
+        self._failures.clear()
 
-    def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never) -> Rollout:
+    def _new_starts(self, rng: np.random.Generator, count: int) -> list[Start]:
+        return list(map(Start, seeds.training_starts(self._seed, int(rng.integers(2**31)), count, _STREAM)))
+
+    def _retries(self, rng: np.random.Generator, most: int) -> list[Start]:
+        if not self.successes and len(self._recent) < _WHOLE_BATCHES:
+            return []
+        starts = [start for start in self._failures for _ in range(_RETRIES)][:most]
+        members = 1 + rng.choice(2**31, len(starts), replace=False)  # so that each has noise of its own
+        return [replace(start, member=member) for start, member in zip(starts, members.tolist(), strict=True)]
+
+    def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never, saves: bool = False) -> Rollout:
         actor = TeacherActor(self.teacher, self._adapter, explores)
-        return self._player.play(actor, starts, stop, steps=self._schedule.limits)
+        return self._player.play(actor, starts, stop, steps=self._schedule.limits, saves=saves)
 
-    def _update(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
-        teacher = self.teacher
-        records: list[Practised] = [record for episode in episodes for record in episode.records]
-        inputs = torch.from_numpy(np.stack([record.inputs for record in records]))
-        time_used = torch.from_numpy(np.stack([record.time_used for record in records]))
-        residuals = torch.from_numpy(np.stack([record.residual for record in records]))
-
-        def log_prob(rows: Tensor | slice) -> Tensor:
-            return -(residuals[rows] - teacher.best_residual(inputs[rows])).square().sum(1) / 2
-
-        old_log_prob = log_prob(slice(None)).detach()
-        critic_epochs = 1 if self.successes else _FIRST_CRITIC_EPOCHS
-        for epoch in range(critic_epochs + _EPOCHS):
-            values = teacher.value_logit(inputs, time_used).detach().sigmoid().numpy()
-            untrained = not self.successes and epoch < critic_epochs  # such a critic is nothing to bootstrap from
-            advantages = self._advantages(episodes, values, 1.0 if untrained else _LAMBDA)
-            targets = torch.from_numpy(advantages + values).float().clamp(0, 1)
-            standardised = torch.from_numpy(standardise(advantages)).float()
-            for rows in torch.from_numpy(rng.permutation(len(inputs))).chunk(_MINIBATCHES):
-                loss = F.binary_cross_entropy_with_logits(
-                    teacher.value_logit(inputs[rows], time_used[rows]), targets[rows]
-                )
-                if epoch >= critic_epochs and any(episode.success for episode in episodes):
-                    loss = loss + clipped_loss(log_prob(rows) - old_log_prob[rows], standardised[rows], _CLIP)[0].mean()
-                self._optimiser.zero_grad()
-                loss.backward()
-                self._optimiser.step()
-
-    def _advantages(self, episodes: Sequence[Episode], values: np.ndarray, lam: float) -> np.ndarray:
-        ends = np.cumsum([len(episode.executed) for episode in episodes])
-        advantages = []
-        for episode, own_values in zip(episodes, np.split(values, ends[:-1]), strict=True):
-            per_decision = 1 / max(1, episode.time_limit / self._adapter.executed)
-            rewards = at_the_end(episode, episode.success)
-            advantages.append(gae(rewards, own_values, _GAMMA**per_decision, lam**per_decision))
-        return np.concatenate(advantages)
+    def _learn(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
+        latest = Transitions.of(episodes, self._adapter.executed)
+        self._recent.append(latest)
+        errors = self._learner.update(Transitions.concat(list(self._recent)), rng)[-len(latest) :]
+        for episode, own in zip(episodes, errors.split([len(each.records) for each in episodes]), strict=True):
+            if episode.snapshots and not episode.success and not episode.start.snapshot:
+                self._failures.appendleft(_before_the_mistake(episode, own))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "coach": self.teacher.state_dict(),
-            "optimiser": self._optimiser.state_dict(),
+            "optimiser": self._learner.optimiser.state_dict(),
             "successes": self.successes,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.teacher.load_state_dict(state["coach"])
-        self._optimiser.load_state_dict(state["optimiser"])
+        self._learner.optimiser.load_state_dict(state["optimiser"])
         self.successes = list(state["successes"])
+
+
+def _before_the_mistake(episode: Episode, errors: Tensor) -> Start:
+    """One decision before the critic's hope fell most, since a mistake often shows only in the next."""
+    return Start(episode.start.seed, snapshot=episode.snapshots[max(0, int(errors.argmin()) - 1)])

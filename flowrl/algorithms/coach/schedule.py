@@ -18,6 +18,7 @@ _WINDOW = 3  # rounds or iterations, over which success is averaged to see wheth
 _LONG_WINDOW = 9
 _RISE = 0.02  # less than this from one window to the next is a plateau
 _FIRST_ROUNDS = range(12, 41)
+_READY = 0.85  # with the noise; without it, the teacher then hardly ever fails
 _LATER_ROUNDS = 2
 _LATER_ROUNDS_IF_WEAK = 6
 _WEAK = 0.9
@@ -56,7 +57,7 @@ class Schedule:
         if self._rounds is not None:
             yield from range(self._rounds)
         elif not record:
-            while len(record) < _FIRST_ROUNDS.start or (len(record) < _FIRST_ROUNDS[-1] and _rises(record)):
+            while not _is_ready(record):
                 yield None
         elif self.successes:
             _, last_success = self.successes[-1]
@@ -115,6 +116,13 @@ def _limit_for(lengths: Sequence[int]) -> int | None:
     if len(lengths) < _ENOUGH_SUCCESSES:
         return None
     return math.ceil(max(_PATIENCE * median(lengths), np.percentile(lengths, 90)))
+
+
+def _is_ready(record: Sequence[float]) -> bool:
+    """Whether the first practice is over: the teacher is good, or has stopped improving."""
+    if len(record) >= 2 and mean(record[-2:]) >= _READY:
+        return True
+    return len(record) >= _FIRST_ROUNDS[-1] or (len(record) >= _FIRST_ROUNDS.start and not _rises(record))
 
 
 def _rises(successes: Sequence[float], window: int = _WINDOW) -> bool:

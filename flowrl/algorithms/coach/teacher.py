@@ -93,6 +93,9 @@ class Teacher(nn.Module):
     def best_residual(self, inputs: Tensor) -> Tensor:
         return self.correction(self._bounded(inputs))
 
+    def log_prob(self, inputs: Tensor, residual: Tensor) -> Tensor:
+        return noise_log_prob(residual - self.best_residual(inputs))
+
     def value_logit(self, inputs: Tensor, time_used: Tensor) -> Tensor:
         return self.critic(torch.cat([self._bounded(inputs), 4 * time_used - 2], dim=1))[:, 0]
 
@@ -124,6 +127,11 @@ class Teacher(nn.Module):
             optimiser.zero_grad()
             F.smooth_l1_loss(self.base(inputs[rows]), chunks[rows], beta=0.1).backward()
             optimiser.step()
+
+
+def noise_log_prob(noise: Tensor) -> Tensor:
+    """Of standard normal rows, without the constant."""
+    return -noise.square().sum(1) / 2
 
 
 def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:

@@ -1,0 +1,88 @@
+"""The teacher's learner, and where practice tries again."""
+
+import numpy as np
+import pytest
+import torch
+
+from flowrl import api
+from flowrl.algorithms.coach.actors import Practised, TeacherActor
+from flowrl.algorithms.coach.learner import Transitions
+from flowrl.algorithms.coach.practice import Practice
+from flowrl.algorithms.coach.schedule import Schedule
+from flowrl.algorithms.coach.teacher import Teacher
+from flowrl.algorithms.policy_gradient.advantages import gae
+from flowrl.config import build
+from flowrl.rollout.player import Player, TimeLimits
+from flowrl.rollout.records import Episode, Start
+
+RECORD = Practised(np.zeros(1, np.float32), np.zeros(1, np.float32), np.zeros(1, np.float32), 0.0)
+
+
+def episode(decisions, success=False, abandoned=False):
+    return Episode(Start(0), 0, success=success, abandoned=abandoned, time_limit=40, records=[RECORD] * decisions)
+
+
+def test_advantages_are_each_episodes_own_gae():
+    lengths, successes = [7, 1, 10, 3], [True, False, False, True]
+    values = torch.rand(sum(lengths), generator=torch.Generator().manual_seed(0))
+    found = Transitions.of(list(map(episode, lengths, successes)), chunk=4).advantages(values, lam=0.3)
+    for ours, own, success in zip(found.split(lengths), values.split(lengths), successes, strict=True):
+        rewards = np.append(np.zeros(len(own) - 1), success)
+        np.testing.assert_allclose(ours, gae(rewards, own.numpy(), 0.7**0.1, 0.3**0.1), atol=1e-5)
+
+
+def test_an_abandoned_episode_is_worth_what_the_critic_said_and_is_no_failure():
+    transitions = Transitions.of([episode(2, abandoned=True), episode(1)], chunk=40)
+    advantages = transitions.advantages(torch.tensor([0.5, 0.95, 0.2]), lam=1)
+    assert advantages.tolist() == pytest.approx([0.7 * 0.95 - 0.5, 0, -0.2])
+
+
+@pytest.fixture(scope="module")
+def arm():
+    """A teacher that was never cloned, and so fails, with the means to practise for five decisions."""
+    config = api.settings("env=so101_pick", "env.workers=0", "env.batch=2")
+    with build.pool(build.env_for(config.env, config.policy)) as pool:
+        adapter = build.adapter(config.policy, pool.spec)
+        schedule = Schedule(None, pool.spec.max_steps)
+        schedule.limits = TimeLimits(others=5 * adapter.executed)
+        teacher = Teacher(6 + pool.spec.privileged_size + 8, 6, adapter.executed, 6)
+        yield teacher, adapter, Player(pool).for_practice(), schedule
+
+
+def test_failures_are_tried_again_from_before_the_blamed_decision_and_counted_apart(arm, monkeypatch):
+    teacher, adapter, player, schedule = arm
+    practice = Practice(teacher, adapter, player, schedule, episodes=5, seed=0)
+    practice.successes = [0.0]
+    blame = torch.tensor([0.0, 0, 0, -1, 0])
+    monkeypatch.setattr(practice._learner, "update", lambda rows, _: blame.repeat(len(rows))[: len(rows)])
+    played = []
+    play = player.play
+    monkeypatch.setattr(player, "play", lambda *a, **k: played.append(play(*a, **k)) or played[-1])
+    for _ in range(2):
+        practice.round(np.random.default_rng(len(played)))
+    first, second = ([each.start for each in rollout.episodes] for rollout in played)
+    assert [start.snapshot for start in [*first, *second[:2]]] == [None] * 7
+    assert [(start.seed, start.snapshot.step) for start in second[2:]] == [
+        (first[n].seed, 2 * adapter.executed) for n in (4, 4, 3)
+    ]
+    assert len(set(second)) == 5
+
+
+@pytest.mark.parametrize(("logit", "decisions"), [(-5.0, 1), (0.0, 4), (5.0, 1)])
+def test_only_a_retry_is_abandoned_and_only_when_the_critic_is_sure(arm, monkeypatch, logit, decisions):
+    teacher, adapter, player, schedule = arm
+    monkeypatch.setattr(teacher, "value_logit", lambda inputs, _: torch.full((len(inputs),), logit))
+    actor = TeacherActor(teacher, adapter, explores=True)
+    (whole,) = player.play(actor, [Start(0)], steps=schedule.limits, saves=True).episodes
+    (retry,) = player.play(actor, [Start(0, snapshot=whole.snapshots[1])], steps=schedule.limits).episodes
+    assert (len(whole.executed), whole.abandoned) == (5, False)
+    assert (len(retry.executed), retry.abandoned) == (decisions, bool(logit))
+    assert len(retry.records) == decisions + retry.abandoned
+
+
+@pytest.mark.parametrize(("curve", "rounds"), [([0.5, 0.8, 0.95], 3), ([0.5] * 50, 12), (np.arange(50) / 60, 40)])
+def test_the_first_practice_ends_when_the_teacher_is_good_or_has_stopped_improving(curve, rounds):
+    record = []
+    for _ in Schedule(None, max_steps=10).rounds(record):
+        record.append(curve[len(record)])
+    assert len(record) == rounds
