@@ -1,8 +1,8 @@
 """What a success rate costs, in CPU seconds and in passes through the backbone: the reference, PPO and the coach.
 
 Each method runs on one thread of one process, simulators included, so its CPU seconds are what it used and not what it
-waited for. PPO calibrates its noise, and pays for that. Every method is scored with and without initial noise, and keeps
-the better figure. In the JSON, `looks` are the passes, forward and backward.
+waited for. PPO calibrates its noise, and pays for that. Every method is scored with and without initial noise, and
+keeps the better figure. In the JSON, `looks` are the passes, forward and backward.
 
 Run it again with the same --dir to go on with the methods that are left.
 """
@@ -35,14 +35,8 @@ from measure import machine
 # The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
 METHODS = {
     "coach": ("algo=coach",),
-    "ppo": ("algo=ppo", "noise.calibrate=true", "train.iterations=10000"),
-    "reference": (
-        "algo=ppo",
-        "noise.calibrate=true",
-        "train.iterations=10000",
-        "algo.min_advantage=0",
-        "noise.train_steps=null",
-    ),
+    "ppo": ("algo=ppo", "noise.calibrate=true"),
+    "reference": ("algo=ppo", "noise.calibrate=true", "algo.min_advantage=0", "noise.train_steps=null"),
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000
@@ -150,9 +144,7 @@ def main() -> None:
     parser.add_argument("--policy", type=Path, help="start from this checkpoint instead")
     parser.add_argument("--target", type=float, help="in percent; default: 90, and 80 on the real backbone")
     parser.add_argument("--starts", type=int, help="held out; default: 200, and 100 on the real backbone")
-    parser.add_argument(
-        "--budget", type=float, help="CPU seconds after which no iteration is begun; default: 20 times the coach's"
-    )
+    parser.add_argument("--budget", type=float, help="CPU seconds for each method; default: 20 times the coach's")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("settings", nargs="*", metavar="key=value", help="for every method")
     flags = parser.parse_args()
@@ -167,9 +159,8 @@ def main() -> None:
             budget = flags.budget or (REFERENCE_BUDGET * rows["coach"]["cpu_seconds"] if "coach" in rows else 1200)
             file, question = bench.folder / f"{method}.json", terms | {"settings": settings, "budget": budget}
             if not file.exists() or json.loads(file.read_text())["question"] != question:
-                file.write_text(
-                    json.dumps({"question": question, "row": race(method, settings, budget=budget, **terms)})
-                )
+                row = race(method, settings, budget=budget, **terms)
+                file.write_text(json.dumps({"question": question, "row": row}))
             rows[method] = json.loads(file.read_text())["row"] | {"budget": budget}
         share = practice.measure(settings)["practice_share_of_physics"] if "coach" in rows else None
     torch.set_num_threads(1)

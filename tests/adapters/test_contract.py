@@ -114,6 +114,14 @@ def test_only_the_expert_and_sigma_move(folder, noise, algo):
     assert (policy.noise.sigma() != sigma).all() == noise.learn
 
 
+def test_the_teachers_chunks_get_their_units_without_the_preprocessor(folder):
+    adapter = load(folder)
+    chunk, states = torch.rand(2, adapter.executed, 2), np.ones((2, 3), np.float32)
+    actions = adapter.to_env_units(chunk, states)
+    adapter.preprocess({"observation.state": states}, ["Go."] * 2)
+    assert np.array_equal(actions, adapter.postprocess(chunk))
+
+
 def test_stock_loads_what_was_saved(folder, tmp_path):
     adapter = load(folder)
     base = flowrl_actions(adapter)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 
 import gymnasium
 import numpy as np
@@ -42,9 +43,9 @@ class Late(gymnasium.ActionWrapper):
         return self.waiting.popleft()
 
 
-def arm():
-    heavy_and_slippery = {"mass": 0.5, "friction": 0.5, "servo_gains": 0.5}
-    return gymnasium.make("flowrl/SO101Place-v0", image_size=8, randomize=heavy_and_slippery)
+arm = functools.partial(
+    gymnasium.make, "flowrl/SO101Place-v0", image_size=8, randomize={"mass": 0.5, "friction": 0.5, "servo_gains": 0.5}
+)
 
 
 def metaworld():
