@@ -238,7 +238,11 @@ def test_relative_actions(tmp_path):
     load(save_smolvla(tmp_path / "relative", edit=make_relative)).save(tmp_path / "saved")
     state = observations(absolute)[0]["observation.state"]
     expected = flowrl_actions(absolute) + state[:, None, :2]
-    np.testing.assert_allclose(flowrl_actions(load(tmp_path / "saved")), expected, atol=1e-5)
+    relative = load(tmp_path / "saved")
+    np.testing.assert_allclose(flowrl_actions(relative), expected, atol=1e-5)
+    still, elsewhere = torch.zeros(len(state), 4, 2), state + 1
+    expected = absolute.to_env_units(still, elsewhere) + elsewhere[:, None, :2]
+    np.testing.assert_allclose(relative.to_env_units(still, elsewhere), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
