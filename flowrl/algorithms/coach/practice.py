@@ -24,7 +24,7 @@ from flowrl.rollout.records import Episode, Rollout, Start
 
 _STREAM = 7  # of training starts, apart from the policy's
 _NOMINAL_SIGMA = 0.06  # in normalised units
-_SIGMA_SCALES = (1 / 4, 6)
+_SIGMA_SCALES = (1 / 4, 4)  # a forgiving task tolerates more, but the teacher then learns more slowly
 _SIZING_EPISODES = 32
 _BATCH = 32  # episodes between updates
 _KEPT_BATCHES = 8
