@@ -52,7 +52,7 @@ SIZES = {
         image_size=[96, 128],
         cloning=["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"],
         training=[
-            *("preset=small_policy", "algo.train_backbone=false", "algo.teach_steps=200"),
+            *("preset=small_policy", "algo.train_backbone=false", "algo.teach_steps=300"),
             *("env.batch=32", "train.episodes=96", "eval.episodes=1", "eval.as_trained=false"),
         ],
         cloning_with_replays=["episodes=100", "stride=8"],

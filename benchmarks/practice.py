@@ -19,7 +19,7 @@ import numpy as np
 
 from commands import provenance, report
 from flowrl import api
-from flowrl.algorithms.coach import algorithm
+from flowrl.algorithms.coach import task_coach
 from flowrl.algorithms.coach.actors import TeacherActor
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.base import memory, seeds
@@ -105,7 +105,7 @@ def measure(settings: Sequence[str]) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         pool = stack.enter_context(build.pool(env))
-        stack.enter_context(patch.object(algorithm, "Practice", WatchedPractice))
+        stack.enter_context(patch.object(task_coach, "Practice", WatchedPractice))
         adapter = build.adapter(config.policy, pool.spec)
         player = Player(pool)
         coach = build.algorithm(config, adapter, player, Path(folder))

@@ -21,12 +21,22 @@ class ShowInstruction(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
 _SHOWN = (WrapperSpec("ShowInstruction", "flowrl.envs:ShowInstruction", {}),)
 _ARM = "flowrl.envs.so101.env:SO101Env"
+_TASK_FILES = Path(__file__).parent / "so101/task_files"
 TASKS: dict[str, str] = {}
 """The SO-101 tasks' Gymnasium names, by their names in flowrl's `env=` and lerobot's `--env.type=`."""
 
 
 def is_task_file(task: str) -> bool:
     return task.lower().endswith((".yaml", ".yml"))
+
+
+def file_of_task(task: str) -> Path:
+    """`task` is a file already, or the name of an included one."""
+    return Path(task) if is_task_file(task) else _TASK_FILES / f"{task.removeprefix('so101_')}.yaml"
+
+
+def name_of_task(task: str) -> str:
+    return Path(task).stem if is_task_file(task) else task
 
 
 def register_task(name: str, gym_name: str, task: str, steps: int) -> None:
@@ -37,9 +47,10 @@ def register_task(name: str, gym_name: str, task: str, steps: int) -> None:
     )
 
 
-for _file in sorted(Path(__file__).parent.glob("so101/task_files/*.yaml")):
+for _file in sorted(_TASK_FILES.glob("*.yaml")):
     _gym_name = f"SO101{_file.stem.title().replace('_', '')}-v0"
     register_task(f"so101_{_file.stem}", _gym_name, str(_file), yaml.safe_load(_file.read_bytes())["steps"])
 gymnasium.register("flowrl/SO101-v0", _ARM, additional_wrappers=_SHOWN)  # for a user's `task`
+gymnasium.register("flowrl/SO101Suite-v0", "flowrl.envs.so101.suite:SO101Suite", additional_wrappers=_SHOWN)
 gymnasium.register("flowrl/Mapped-v0", "flowrl.envs.mapped:MappedEnv", additional_wrappers=_SHOWN)
 gymnasium.register("flowrl/Suite-v0", "flowrl.envs.suite:LeRobotSuite", additional_wrappers=_SHOWN)

@@ -65,6 +65,17 @@ class SO101TaskConfig(SO101EnvConfig):
         return super().gym_kwargs | {"task": self.file, "max_episode_steps": read_task(self.file).steps}
 
 
+@EnvConfig.register_subclass("so101_suite")
+@dataclass
+class SO101SuiteConfig(SO101EnvConfig):
+    task: str = "SO101Suite-v0"
+    tasks: list[str] = field(default_factory=list)  # included ones' names, or task files
+
+    @property
+    def gym_kwargs(self) -> dict[str, Any]:
+        return super().gym_kwargs | {"tasks": self.tasks}
+
+
 @EnvConfig.register_subclass("flowrl_gym")
 @dataclass
 class MappedEnvConfig(_GymEnvConfig):

@@ -69,6 +69,9 @@ class MappedEnv(ForeignEnv):
         self._max_episode_steps = self.hook("_max_episode_steps")
         if potential := self.hook("potential"):
             self.potential = potential
+        if self.hook("task_count") and (names := self.hook("task_names")):  # then it is a suite
+            self.task_names = list(names)
+            self.task_count = len(names)
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.metadata.get("render_fps", 30)}
         self.action_space = self._env.action_space
         self._pixels: Any = None

@@ -87,6 +87,7 @@ class LeRobotSuite(ForeignEnv):
         for env in others:
             env.close()
         self.task_count = len(self._tasks)
+        self.task_names = ["{}/{}".format(*task) for task in self._tasks]
         self._instruction = instruction
         self._reach_in()
         self.observation_space = space_of(self.reset(seed=0)[0])
@@ -119,7 +120,8 @@ class LeRobotSuite(ForeignEnv):
         from lerobot.envs import make_task_env
 
         super().reset(seed=seed)
-        wanted = self._tasks[(seed or 0) % len(self._tasks)]
+        number = (seed or 0) % self.task_count
+        wanted = self._tasks[number]
         if wanted != self._current:
             self.close()
             self._env = make_task_env(self._config, *wanted)
@@ -128,7 +130,7 @@ class LeRobotSuite(ForeignEnv):
         claim_context(self._spy)
         self._let_draw(self.render_on_reset)
         observation, _ = self._env.reset(seed=[seed])
-        self.task = "{}/{}".format(*wanted)
+        self.task = self.task_names[number]
         self.task_description = self._instruction or self._env.call("task_description")[0]
         return self._observation(observation), {}
 

@@ -24,6 +24,7 @@ from flowrl.rewards.verdicts import verdict_metrics
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import never
 from flowrl.rollout.records import Start
+from flowrl.training.budget import Budget
 
 _DEMOS_GB = 0.1  # all episodes are checked, but only so many of their frames are encoded
 _TRAINING_COPIES = 3  # of the trained weights: the optimiser's state, and the weights before an update
@@ -45,6 +46,7 @@ def check(config: CheckConfig) -> CheckReport:
     checkpoint = CheckpointInfo.resolve(config.policy)
     env = build.env_for(config.env, config.policy, checkpoint)
     with build.pool(env) as pool, tempfile.TemporaryDirectory() as scratch:
+        Budget(pool.spec, budget.keep_tasks)  # which refuses names that the env does not have
         player = build.training_player(pool, config.reward)
         adapter = build.adapter(config.policy, pool.spec, checkpoint)
         sample = (

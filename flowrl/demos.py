@@ -67,6 +67,7 @@ def record(config: DemosConfig) -> Path:
         r"[^\w.-]+", "_", next(filter(None, (getattr(env_config, key, "") for key in ("task", "type", "id"))))
     )
     name = Path(task).stem if is_task_file(task := getattr(env_config, "task", "")) else name
+    name = "so101_suite" if getattr(env_config, "tasks", None) else name
     root = Path(config.dir or f"datasets/{name}").expanduser()
     repo_id = config.repo_id or f"local/{name}"
     require(not root.exists(), f"{root} exists. Choose another dir.")

@@ -93,8 +93,8 @@ def _write(folder: Path, report: EvalReport, played: dict[str, Evaluation]) -> N
         score = evaluation.summary()
         time = "never" if score.seconds_to_success is None else f"{score.seconds_to_success:.2f} s"
         print(f"{name}: {score}; time to success {time}; jerk {score.jerk:,.0f}")
-        for task, rate in score.tasks.items():
-            print(f"  {task}: {rate}")
+        for part, rate in score.parts.items():
+            print(f"  {part}: {rate}")
     if report.zero_noise:
         print(f"{next(iter(played))} with zero noise: {report.zero_noise}")
     if report.paired:

@@ -28,7 +28,8 @@ from flowrl.evaluation.parity import action_error, survival
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.reports import summary
 from flowrl.reports.lerobot_command import lerobot_eval_command
-from flowrl.reports.model_card import ExportReport, findings, model_card
+from flowrl.reports.model_card import ExportReport, by_task, findings, model_card
+from flowrl.reports.plots import plot_tasks
 from flowrl.rewards.settings import RewardConfig
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
@@ -70,7 +71,8 @@ def export(config: ExportConfig) -> ExportReport:
         and (ended := summary.Summary.read(run)).change
         and ended.recommended == "start"
     ):
-        log.warning("Warning: this run showed no gain (%s), and recommended its initial policy.", ended.change)
+        cause = f"harmed {', '.join(ended.harmed)}" if ended.harmed else f"showed no gain ({ended.change})"
+        log.warning("Warning: this run %s, and recommended its initial policy.", cause)
     folder = fresh_folder(config.dir, "checkpoints", "export")
     policy = replace(config.policy, backbone_dtype="float32")
     with build.pool(env := build.env_for(env, policy)) as pool, staged(folder) as partial:
@@ -85,8 +87,9 @@ def export(config: ExportConfig) -> ExportReport:
         command = lerobot_eval_command(partial, build.recipe(env), env.batch, config.eval, pool.spec, portable=True)
         card = model_card(report, adapter.config.type, command)
         write_atomically(partial / "README.md", card)
+        plot_tasks(partial, report.before_rl, report.stock)
         write_atomically(partial / "export.json", report.as_dict())
-    print(*findings(report), f"Exported to {folder}", sep="\n")
+    print(*findings(report), *by_task(report), f"Exported to {folder}", sep="\n")
     if report.rounding:
         print("With exact=true, stock lerobot would load it without rounding.")
     if config.upload:

@@ -28,7 +28,7 @@ def train(config: TrainingConfig) -> Summary | None:
 
 
 def main() -> None:
-    """Exits with 1 if any job's result is worse than its starting policy."""
+    """Exits with 1 if any job's result is worse than its starting policy, on the whole or on one task."""
     summaries: list[Summary] = []
 
     def job(config: TrainingConfig) -> None:
@@ -38,8 +38,7 @@ def main() -> None:
         summaries.append(summary)
 
     cli.run("train", TrainingConfig, job)
-    any_is_worse = any(summary.change and summary.change.is_loss() for summary in summaries)
-    sys.exit(int(any_is_worse))
+    sys.exit(int(any(summary.is_worse for summary in summaries)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Success rates with their intervals, and tests of whether two differ."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,11 @@ class Change(Result):
 
     def __str__(self) -> str:
         return f"{self.gained} episodes gained and {self.lost} lost, p = {self.p_value:.2g}"
+
+
+def clear_losses(changes: Mapping[str, Change], level: float = 0.05) -> dict[str, Change]:
+    """Among many changes, one would look like a loss by chance, so they share the `level` (Bonferroni)."""
+    return {name: change for name, change in changes.items() if change.is_loss(level / len(changes))}
 
 
 def wilson(successes: int, episodes: int) -> tuple[float, float]:

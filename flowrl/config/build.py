@@ -168,9 +168,8 @@ def trainer(
     each = weights + _STATE_COPIES * sum(weight.nbytes for weight in loaded.trained().values())
     to_come = max(1, min(config.run.keep + 1, config.train.iterations) + 1 - folder.checkpoints())
     require_disk(folder.path, to_come * each, "The checkpoints", "lower run.keep")
-    return Trainer(
-        algorithm(config, loaded, player, folder.path, stop), loaded, player, folder, config, loggers, identity
-    )
+    chosen = algorithm(config, loaded, player, folder.path, stop)
+    return Trainer(chosen, loaded, player, folder, config, loggers, identity, stop)
 
 
 def _note_the_env(loaded: Adapter, spec: EnvSpec) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowrl.algorithms.coach.algorithm import CoachConfig, Coaching
+from flowrl.algorithms.coach.algorithm import Coaching
+from flowrl.algorithms.coach.settings import CoachConfig
 from flowrl.algorithms.grpo import GRPOConfig, grpo
 from flowrl.algorithms.imitate import ImitateConfig, Imitation
 from flowrl.algorithms.ppo import PPOConfig, ppo

@@ -3,18 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from flowrl.base import seeds
 from flowrl.base.errors import require_within
-from flowrl.base.rates import Rate, rate
+from flowrl.base.rates import Change, Rate, paired_test, rate
 from flowrl.rollout.actors import Actor
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Start
 
 log = logging.getLogger(__name__)
+_MOST_INSTRUCTIONS = 50  # an env with more makes them up as it goes, and each would have too few episodes
 
 
 @dataclass
@@ -50,6 +51,11 @@ class Score(Rate):
     faults: int
     judged_by: str  # env or model
     tasks: dict[str, Rate]  # if there are several
+    instructions: dict[str, Rate] = field(default_factory=dict, kw_only=True)  # if a task has several
+
+    @property
+    def parts(self) -> dict[str, Rate]:
+        return self.tasks | self.instructions
 
     def __str__(self) -> str:
         judge = ", by the reward model's verdict" if self.judged_by == "model" else ""
@@ -76,20 +82,43 @@ class Evaluation:
     def films(self) -> list[Episode]:
         return [episode for episode in self.episodes if episode.film]
 
+    @property
+    def tasks(self) -> dict[str, list[int]]:
+        """The positions of each task's episodes, if there are several tasks."""
+        tasks = _positions([episode.task for episode in self.episodes])
+        return tasks if len(tasks) > 1 else {}
+
+    @property
+    def instructions(self) -> dict[str, list[int]]:
+        """The same for each instruction, if they tell more than the tasks do."""
+        instructions = _positions([episode.instruction for episode in self.episodes])
+        return instructions if max(1, len(self.tasks)) < len(instructions) <= _MOST_INSTRUCTIONS else {}
+
+    def changes_from(self, outcomes: Sequence[bool]) -> dict[str, Change]:
+        """For each task and instruction, from the `outcomes` of the same starts, as far as both have them."""
+        ours = self.outcomes
+        theirs = np.array(outcomes, bool)
+        parts = {name: [n for n in rows if n < len(theirs)] for name, rows in (self.tasks | self.instructions).items()}
+        return {name: paired_test(ours[rows], theirs[rows]) for name, rows in parts.items()}
+
     def summary(self) -> Score:
         episodes = self.episodes
-        overall = rate(self.outcomes)
+        outcomes = self.outcomes
+        overall = rate(outcomes)
         times = [episode.steps / self.fps for episode in episodes if episode.success]
-        tasks = sorted({episode.task for episode in episodes})
-        by_task = {task: rate([episode.success for episode in episodes if episode.task == task]) for task in tasks}
         return Score(
             **vars(overall),
             seconds_to_success=float(np.mean(times)) if times else None,
             jerk=float(np.mean([jerk(episode, self.fps) for episode in episodes if not episode.fault] or [0])),
             faults=sum(bool(episode.fault) for episode in episodes),
             judged_by="env" if all(episode.verdict is None for episode in episodes) else "model",
-            tasks=by_task if len(tasks) > 1 else {},
+            tasks={name: rate(outcomes[rows]) for name, rows in self.tasks.items()},
+            instructions={name: rate(outcomes[rows]) for name, rows in self.instructions.items()},
         )
+
+
+def _positions(names: Sequence[str]) -> dict[str, list[int]]:
+    return {name: [n for n, other in enumerate(names) if other == name] for name in sorted(set(names)) if name}
 
 
 def evaluate(player: Player, actor: Actor, env_seeds: Sequence[int], videos: int = 0, stop: Stop = never) -> Evaluation:

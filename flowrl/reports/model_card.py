@@ -9,6 +9,7 @@ from flowrl.base.rates import Change
 from flowrl.base.results import Result
 from flowrl.evaluation.parity import Survival
 from flowrl.evaluation.scoring import Score
+from flowrl.reports.plots import TASKS_PLOT
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,25 @@ def findings(report: ExportReport) -> list[str]:
     return [f"{line}." for line in lines]
 
 
+def by_task(report: ExportReport) -> list[str]:
+    before = report.before_rl.parts if report.before_rl else {}
+    return [
+        f"{part}: {rate}" + (f", from {before[part].share:.1%}" if part in before else "")
+        for part, rate in report.stock.parts.items()
+    ]
+
+
 def model_card(report: ExportReport, kind: str, command: str) -> str:
     header = {"library_name": "lerobot", "pipeline_tag": "robotics", "tags": ["lerobot", kind, "flowrl"]}
+    tasks = ""
+    if lines := by_task(report):
+        tasks = f"For each task and instruction:\n\n{_verbatim(chr(10).join(lines))}\n\n![Success for each]({TASKS_PLOT})\n\n"
     return f"""---
 {yaml.safe_dump(header)}---
 
 # A {kind} policy, fine-tuned with reinforcement learning
 
-This is a plain lerobot checkpoint, exported by flowrl. Its instruction was:
+This is a plain lerobot checkpoint, exported by flowrl. {"One of its instructions" if lines else "Its instruction"} was:
 
 {_verbatim(report.instruction)}
 
@@ -60,7 +72,7 @@ The starts are env seeds from {report.first_seed} on, which flowrl never trains 
 
 {chr(10).join(f"- {line}" for line in findings(report))}
 
-Nothing here was measured on a real robot. To evaluate it again, with a local copy as PATH:
+{tasks}Nothing here was measured on a real robot. To evaluate it again, with a local copy as PATH:
 
 {_verbatim(command, "bash")}
 """

@@ -40,6 +40,7 @@ class Summary(Result):
     advice: str | None = None
     over_zero_noise: Change | None = None  # from the starting policy with zero noise to the final policy
     env_fingerprint: str | None = None  # of the env's files and code, if it has any
+    harmed: dict[str, Change] = field(default_factory=dict, kw_only=True)  # tasks and instructions that clearly fell
     # These two say where the run is now, and are not saved.
     checkpoint: str | None = None  # the path of last/
     lerobot_command: str | None = None
@@ -48,11 +49,15 @@ class Summary(Result):
     def read(cls, run: Path) -> "Summary":
         return TypeAdapter(cls).validate_python(read_json(run / FILE))
 
+    @property
+    def is_worse(self) -> bool:
+        return bool(self.harmed or (self.change and self.change.is_loss()))
+
     def __str__(self) -> str:
-        lines = [f"Before: {self.baseline}"]
+        lines = [f"Before: {self.baseline}", *(f"  {part}: {rate}" for part, rate in self.baseline.parts.items())]
         if self.zero_noise:
             lines.append(f"  with zero noise, which needs no RL: {self.zero_noise}")
-        lines += [f"After:  {self.final}", *(f"  {task}: {rate}" for task, rate in self.final.tasks.items())]
+        lines += [f"After:  {self.final}", *(f"  {part}: {rate}" for part, rate in self.final.parts.items())]
         if self.as_trained:
             lines.append(f"  as trained, in fp32: {self.as_trained}")
         physics = f", {self.physics_episodes:,} in physics alone ({self.physics_seconds:.0f} s)"
@@ -71,6 +76,10 @@ class Summary(Result):
             return None
         if self.change.is_loss():
             return f"The result is WORSE than the initial policy: {self.change}. Keep the initial one."
+        if self.harmed:
+            listed = "; ".join(f"{part} ({change})" for part, change in self.harmed.items())
+            remedy = "Keep the initial policy, or name what it should not forget in train.keep_tasks"
+            return f"The result is WORSE on {listed}. {remedy}."
         if not self.change.is_gain():
             return f"No gain was shown: {self.change}. Keep the starting policy, or train for longer."
         gain = f"Use last/, which is clearly better than the initial policy: {self.change}."

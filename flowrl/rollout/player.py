@@ -101,11 +101,11 @@ class Player:
         self.dense = dense
         self.tally = Tally()
 
-    def for_practice(self) -> "Player":
-        """One for actors that need no images, with the same tally."""
+    def for_practice(self, task: int | None = None) -> "Player":
+        """One with the same tally, for actors that need no images. It may be able to play only this `task`."""
         player = copy.copy(self)
         if isinstance(self.simulation, EnvPool):
-            player.simulation = self.simulation.without_rendering()
+            player.simulation = self.simulation.without_rendering(task)
         return player
 
     def play(
@@ -181,6 +181,20 @@ class _Slot:
                 episode.snapshots.append(before.snapshot)
 
 
+def _queues(episodes: list[Episode], simulation: Simulation) -> dict[int, deque[Episode]]:
+    """For each slot that is needed, the queue from which it takes its episodes.
+
+    A slot that changed its task would have to build another simulator. So each task has a block of slots, which share
+    its queue. If there are fewer slots than tasks, a slot plays its tasks one after the other.
+    """
+    task_of = simulation.spec.task_of
+    blocks = np.array_split(range(simulation.slots), min(simulation.spec.task_count, simulation.slots))
+    queues: list[deque[Episode]] = [deque() for _ in blocks]
+    for episode in sorted(episodes, key=lambda episode: task_of(episode.start.seed)):
+        queues[task_of(episode.start.seed) % len(queues)].append(episode)
+    return {int(slot): queue for block, queue in zip(blocks, queues, strict=True) for slot in block[: len(queue)]}
+
+
 class _Collector:
     """One rank's share of one rollout."""
 
@@ -188,29 +202,29 @@ class _Collector:
         self._simulation = simulation
         self._actor = actor
         self._rules = rules
-        self._waiting = deque(episodes)
+        self._waiting = _queues(episodes, simulation)
         self._running: dict[int, _Slot] = {}
-        self._turns: deque[range] = deque()  # the cohorts that are being simulated, oldest first
+        self._turns: deque[list[int]] = deque()  # the cohorts that are being simulated, oldest first
         self.seconds: defaultdict[str, float] = defaultdict(float)
 
     def run(self, stop: Stop) -> bool:
         """Returns whether all episodes ended."""
-        slots = min(self._simulation.slots, len(self._waiting))
-        self._dispatch(range(slots // 2))
-        self._dispatch(range(slots // 2, slots))
+        slots = list(self._waiting)
+        self._dispatch(slots[: len(slots) // 2])
+        self._dispatch(slots[len(slots) // 2 :])
         while self._turns:
             cohort = self._turns.popleft()
             ended = self._receive()
             if not stop():
                 self._dispatch(cohort)
             self._conclude(ended)
-        return not self._running and not self._waiting
+        return not self._running and not any(self._waiting.values())
 
-    def _dispatch(self, cohort: range) -> None:
+    def _dispatch(self, cohort: list[int]) -> None:
         commands = self._decide([number for number in cohort if number in self._running])
         for number in cohort:
-            if number not in self._running and self._waiting:
-                episode = self._waiting.popleft()
+            if number not in self._running and self._waiting[number]:
+                episode = self._waiting[number].popleft()
                 self._running[number] = _Slot(episode)
                 commands[number] = self._rules.reset(episode.start)
         if commands:

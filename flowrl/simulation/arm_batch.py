@@ -45,12 +45,16 @@ class _Scene:
 
 
 class ArmBatch:
-    """A `Simulation` for blind episodes. Physics runs on `threads` threads or, with none, in the caller's."""
+    """A `Simulation` for the blind episodes of one task, which in a suite has the name `task`.
+
+    Physics runs on `threads` threads or, with none, in the caller's.
+    """
 
     restarts = 0
 
-    def __init__(self, env: SO101Env, goal: Goal, spec: EnvSpec, threads: int) -> None:
+    def __init__(self, env: SO101Env, goal: Goal, spec: EnvSpec, threads: int, task: str = "") -> None:
         self.spec = spec
+        self._task = task
         self.images: dict[str, np.ndarray] = {}
         self.slots = int(np.clip(_BYTES_FOR_MODELS // env.model.nbuffer, 2 * max(1, threads), _MOST_SLOTS))
         self._env = env
@@ -81,7 +85,7 @@ class ArmBatch:
         scene = self._scene(command.seed)
         self._episodes[slot] = command, scene
         self._rows[slot] = command.snapshot.state if command.snapshot else scene.first_row
-        wanted = command.task_steps.get("", command.steps)
+        wanted = command.task_steps.get(self._task, command.steps)
         self._rows["limit"][slot] = min(self.spec.max_steps, wanted or self.spec.max_steps)
 
     def _set_up(self, seed: int) -> _Scene:
@@ -201,6 +205,7 @@ class ArmBatch:
                 state=states[number],
                 privileged=privileged[number],
                 instruction=scene.instruction,
+                task=self._task,
                 time_limit=limit,
                 snapshot=Snapshot(step, rows[number]) if command.saves else None,
             )

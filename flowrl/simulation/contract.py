@@ -36,6 +36,10 @@ class EnvSpec:
     joint_names: tuple[str, ...] = ()
     units: str | None = None  # of an SO-101's joints
     runs_on_arrays: bool = False  # whether `ArmBatch` can play its episodes
+    task_names: tuple[str, ...] = ()  # in a suite
+
+    def task_of(self, seed: int) -> int:
+        return seed % self.task_count
 
     @property
     def knows_success(self) -> bool:

@@ -17,6 +17,7 @@ import yaml
 from flowrl.base.errors import require
 from flowrl.base.files import fingerprint, write_atomically, writing
 from flowrl.envs import is_task_file
+from flowrl.simulation.recipes import modules_of
 from flowrl.simulation.settings import EnvConfig, GymConfig, LeRobotConfig, SO101Config
 
 FOLDER = "env"  # in a run
@@ -44,7 +45,10 @@ def keep_copies(env: EnvConfig, run: Path) -> None:
     with writing(folder):
         index = {}
         for number, (role, path) in enumerate(paths.items()):
-            copy = _copy_task(path, folder) if role == _TASK else _copy(path, folder / f"file_{number}")
+            if role.startswith(_TASK):  # in a suite, its file's name is its name
+                copy = _copy_task(path, folder / ("task.yaml" if role == _TASK else f"task_{number}/{path.name}"))
+            else:
+                copy = _copy(path, folder / f"file_{number}")
             index[role] = copy.relative_to(folder).as_posix()
     write_atomically(folder / _INDEX, index)
 
@@ -72,8 +76,14 @@ def _with_paths(env: EnvConfig, change: _Change) -> EnvConfig:
     if isinstance(photos := desk.get("backgrounds"), dict):
         desk["backgrounds"] = {camera: changed(f"background {camera}", photo) for camera, photo in photos.items()}
     task = changed(_TASK, env.task) if is_task_file(env.task) else env.task
+    tasks = [changed(f"{_TASK} {n}", each) if is_task_file(each) else each for n, each in enumerate(env.tasks)]
     return replace(
-        env, task=task, meshes=changed("meshes", env.meshes), replays=changed("replays", env.replays), desk=desk
+        env,
+        task=task,
+        tasks=tasks,
+        meshes=changed("meshes", env.meshes),
+        replays=changed("replays", env.replays),
+        desk=desk,
     )
 
 
@@ -86,8 +96,9 @@ def _paths(env: EnvConfig) -> dict[str, Path]:
 def _content(role: str, path: Path) -> str:
     """It ends as the file's name does, since that tells a task file from an included task."""
     require(path.is_file(), f"{path} does not exist. Restore it, or correct the env setting that names it.")
-    if role == _TASK:
-        return _short(json.dumps(_task_with(path, lambda _, file: _content("object", file)))) + ".yaml"
+    if role.startswith(_TASK):
+        content = _short(json.dumps(_task_with(path, lambda _, file: _content("object", file))))
+        return f"{content}.yaml" if role == _TASK else f"{content}/{path.name}"
     if role == "replays":  # it names its dataset, which may move
         return _short(json.dumps(json.loads(path.read_bytes())["episodes"]))
     return fingerprint(_with_assets(path))
@@ -103,11 +114,12 @@ def _task_with(file: Path, change: _Change) -> dict[str, Any]:
     return task
 
 
-def _copy_task(file: Path, folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
+def _copy_task(file: Path, copy: Path) -> Path:
+    folder = copy.parent
+    folder.mkdir(parents=True, exist_ok=True)
     task = _task_with(file, lambda role, path: _copy(path, folder / role).relative_to(folder).as_posix())
-    write_atomically(folder / "task.yaml", yaml.safe_dump(task, sort_keys=False, allow_unicode=True))
-    return folder / "task.yaml"
+    write_atomically(copy, yaml.safe_dump(task, sort_keys=False, allow_unicode=True))
+    return copy
 
 
 def _copy(file: Path, folder: Path) -> Path:
@@ -142,10 +154,8 @@ def _code(env: EnvConfig) -> Iterator[Path]:
     """The modules that the settings name, and any files among another simulator's options."""
     modules: list[str | None] = []
     options: dict[str, Any] = {}
-    if isinstance(env, SO101Config) and is_task_file(env.task):
-        from flowrl.envs.so101.task_file import read_task
-
-        modules = [name and name.partition(":")[0] for _, name in read_task(env.task).python]
+    if isinstance(env, SO101Config):
+        modules = [*modules_of(env)]
     elif isinstance(env, GymConfig):
         modules = [re.split("[:/]", env.id)[0] if re.search("[:/]", env.id) else None]
         options = env.kwargs

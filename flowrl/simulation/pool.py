@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Any, Self
 
@@ -123,14 +124,18 @@ class EnvPool:
             self._history[slot] = [] if reports[slot].done else [*earlier, command]
         return reports
 
-    def without_rendering(self) -> Simulation:
-        """The fastest simulation of this env's blind episodes."""
-        if not self.spec.runs_on_arrays:
+    def without_rendering(self, task: int | None = None) -> Simulation:
+        """The fastest simulation of this env's blind episodes, or of those of one `task` of a suite."""
+        if not self.spec.runs_on_arrays or (task is None and self.spec.task_count > 1):
             return self
         from flowrl.simulation.arm_batch import ArmBatch  # which imports MuJoCo
 
         env: Any = self._make_env().unwrapped
-        return ArmBatch(env, env.goal_on_arrays(), self.spec, threads=self.workers)
+        if task is None:
+            return ArmBatch(env, env.goal_on_arrays(), self.spec, self.workers)
+        arm = env.member(task)
+        spec = replace(self.spec, max_steps=arm._max_episode_steps)
+        return ArmBatch(arm, arm.goal_on_arrays(), spec, self.workers, spec.task_names[task])
 
     def workers_ram_gb(self) -> float:
         alive = [worker.process.pid for worker in self._workers if worker.process.poll() is None]

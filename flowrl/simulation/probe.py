@@ -69,12 +69,21 @@ def probe(simulator: Simulator) -> EnvSpec:
         skips_drawing=simulator.lazy,
         privileged_size=len(privileged),
         task_count=task_count,
+        task_names=tuple(simulator.attribute("task_names") or _names_at_reset(simulator, task_count)),
         instructions=tuple(simulator.attribute("task_descriptions", ())),
         joint_names=tuple(map(str, simulator.attribute("joint_names") or ())),
         units=units.name if isinstance(units := simulator.attribute("units"), JointUnits) else None,
         runs_on_arrays=_runs_on_arrays(simulator.env),
         warnings=tuple(filter(None, (*task_warnings, success_warning, _try_seeds(simulator, env_seeds)))),
     )
+
+
+def _names_at_reset(simulator: Simulator, task_count: int) -> list[str]:
+    names = []
+    for task in range(task_count if task_count > 1 else 0):
+        simulator.reset(Reset(task, blind=True))
+        names.append(str(simulator.attribute("task", "") or task))
+    return names
 
 
 def _runs_on_arrays(env: gymnasium.Env) -> bool:

@@ -37,15 +37,27 @@ def so101_recipe(config: SO101Config) -> EnvRecipe:
     height, width = config.height_and_width
     size = {} if height == width == 64 else {"observation_height": height, "observation_width": width}
     make_env = functools.partial(_make, image_size=[height, width], replays=config.replays, **changes)
+    if config.tasks:
+        make_env = functools.partial(make_env, "flowrl/SO101Suite-v0", tasks=config.tasks)
+        options = {"type": "so101_suite"} | _PLUGIN | {"tasks": config.tasks} | size | changes
+        return EnvRecipe(make_env, options, module=next(iter(modules_of(config)), None), counts_by_task=False)
     if not is_task_file(config.task):
         make_env = functools.partial(make_env, f"flowrl/{TASKS[config.task]}")
         return EnvRecipe(make_env, {"type": config.task} | _PLUGIN | size | changes)
     from flowrl.envs.so101.task_file import read_task  # which imports MuJoCo
 
-    task = read_task(config.task)
-    make_env = functools.partial(make_env, "flowrl/SO101-v0", task=config.task, max_episode_steps=task.steps)
-    module = next((name.partition(":")[0] for _, name in task.python if name), None)
-    return EnvRecipe(make_env, {"type": "so101_task"} | _PLUGIN | {"file": config.task} | size | changes, module=module)
+    steps = read_task(config.task).steps
+    make_env = functools.partial(make_env, "flowrl/SO101-v0", task=config.task, max_episode_steps=steps)
+    options = {"type": "so101_task"} | _PLUGIN | {"file": config.task} | size | changes
+    return EnvRecipe(make_env, options, module=next(iter(modules_of(config)), None))
+
+
+def modules_of(config: SO101Config) -> list[str]:
+    """The user's Python that the task files name."""
+    from flowrl.envs.so101.task_file import read_task  # which imports MuJoCo
+
+    files = filter(is_task_file, config.all_tasks)
+    return [name.partition(":")[0] for file in files for _, name in read_task(file).python if name]
 
 
 def with_absolute_paths(config: SO101Config) -> SO101Config:
@@ -55,8 +67,10 @@ def with_absolute_paths(config: SO101Config) -> SO101Config:
     desk = {key: absolute(value) if key in ("table", "backdrop") else value for key, value in config.desk.items()}
     if isinstance(desk.get("backgrounds"), dict):
         desk["backgrounds"] = {camera: absolute(photo) for camera, photo in desk["backgrounds"].items()}
-    task = absolute(config.task) if is_task_file(config.task) else config.task
-    return replace(config, task=task, meshes=absolute(config.meshes), desk=desk, replays=absolute(config.replays))
+    task, *tasks = (absolute(task) if is_task_file(task) else task for task in (config.task, *config.tasks))
+    return replace(
+        config, task=task, tasks=tasks, meshes=absolute(config.meshes), desk=desk, replays=absolute(config.replays)
+    )
 
 
 def gym_recipe(config: GymConfig) -> EnvRecipe:
@@ -96,7 +110,9 @@ def lerobot_recipe(config: LeRobotConfig) -> EnvRecipe:
         options: dict[str, Any] = {"type": "flowrl_lerobot"} | _PLUGIN | {"mapping": mapping}
         return EnvRecipe(make_env, options, limit, finds_opengl=False, module=config.package, counts_by_task=False)
     plugin = (
-        _PLUGIN if config.type in (*TASKS, "so101_task", "flowrl_gym") else {"discover_packages_path": config.package}
+        _PLUGIN
+        if config.type in (*TASKS, "so101_task", "so101_suite", "flowrl_gym")
+        else {"discover_packages_path": config.package}
     )
     options = {"type": config.type} | plugin | config.options
     return EnvRecipe(make_env, options, limit, finds_opengl=False, module=config.package)

@@ -8,7 +8,7 @@ import psutil
 from omegaconf import MISSING
 
 from flowrl.base.errors import require, require_choice, require_within
-from flowrl.envs import TASKS, is_task_file
+from flowrl.envs import TASKS, is_task_file, name_of_task
 from flowrl.envs.drawing import LOOKS
 
 
@@ -41,11 +41,18 @@ class SO101Config(EnvConfig):
     desk: dict[str, Any] = field(default_factory=dict)  # photographs, the first pose, servos, zeros and delay
     limits: dict[str, float] = field(default_factory=dict)  # on joint_speed and table_force
     replays: str | None = None  # recordings that replay in this env, as flowrl.match writes them
+    tasks: list[str] = field(default_factory=list)  # in place of `task`, several for one policy
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not is_task_file(self.task):
-            require_choice("env.task", self.task, [*TASKS, "a .yaml file"])
+        require(
+            not self.task.startswith("["), "env.task is one task. List several as env.tasks=[first.yaml,second.yaml]."
+        )
+        for task in self.all_tasks:
+            if not is_task_file(task):
+                require_choice("env.tasks" if self.tasks else "env.task", task, [*TASKS, "a .yaml file"])
+        if self.tasks:
+            self._check_the_suite()
         size = self.height_and_width
         needed = 3 * self.batch * len(self.cameras) * math.prod(size)
         limit = psutil.virtual_memory().total / 8
@@ -54,6 +61,18 @@ class SO101Config(EnvConfig):
             f"The images of {self.batch} envs take {needed / 1e9:.1f} GB; the limit here is {limit / 1e9:.1f} GB. "
             "Lower env.batch or env.image_size.",
         )
+
+    def _check_the_suite(self) -> None:
+        names = list(map(name_of_task, self.tasks))
+        require(len(names) > 1, "env.tasks needs two tasks or more. Give a single one as env.task.")
+        require(self.task == SO101Config.task, f"env.tasks replaces the task {self.task}. List that in env.tasks too.")
+        require(len(set(names)) == len(names), f"env.tasks has the names {names}. Give each file a name of its own.")
+        require(not self.replays, "A twin's replays are of one task. Set env.replays=null, or remove env.tasks.")
+        require(not self.instruction, "With one env.instruction, the policy could not tell env.tasks apart. Remove it.")
+
+    @property
+    def all_tasks(self) -> list[str]:
+        return self.tasks or [self.task]
 
     @property
     def height_and_width(self) -> list[int]:

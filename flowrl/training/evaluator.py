@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
-from flowrl.base.rates import Change, paired_test, unpaired_test
+from flowrl.base.rates import Change, clear_losses, paired_test, unpaired_test
 from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
 from flowrl.reports.video import film_grid
 from flowrl.rollout.actors import Actor, FlowActor, StockActor
@@ -24,6 +24,11 @@ class Outcome:
     change: Change | None = None  # from the baseline
     over_zero_noise: Change | None = None
     as_trained: Score | None = None  # if stock lerobot is less precise
+    harmed: dict[str, Change] = field(default_factory=dict)  # the tasks and instructions that have clearly got worse
+
+    @property
+    def is_better(self) -> bool:
+        return bool(self.change and self.change.is_gain() and not self.harmed)
 
 
 class Evaluator:
@@ -72,19 +77,25 @@ class Evaluator:
             log.info("With zero noise, which needs no RL: %s", progress.zero_noise)
         return progress.baseline
 
-    def validate(self, stop: Stop = never) -> tuple[Evaluation, bool]:
-        """Play the validation episodes, and note a new best. Also returns whether success has clearly dropped."""
+    def validate(self, stop: Stop = never) -> tuple[Evaluation, str | None]:
+        """Play the validation episodes, and note a new best. Also says how success has clearly dropped, if it has.
+
+        A drop on one task counts, whatever the others have gained.
+        """
         progress = self._progress
         config = self._config
         held_out = self._play(self._as_trained, seeds.VALIDATION[: config.validation_episodes], stop, config.videos)
         outcomes = held_out.outcomes.tolist()
         success = float(held_out.outcomes.mean())
-        if success >= progress.best_success:
+        harmed = clear_losses(held_out.changes_from(progress.best_outcomes), _CLEAR_DROP)
+        if success >= progress.best_success and not harmed:
             progress.best_iteration = progress.iteration
             progress.best_success = success
             progress.best_outcomes = outcomes
         shared = min(len(outcomes), len(progress.best_outcomes))
-        return held_out, paired_test(outcomes[:shared], progress.best_outcomes[:shared]).is_loss(_CLEAR_DROP)
+        if paired_test(outcomes[:shared], progress.best_outcomes[:shared]).is_loss(_CLEAR_DROP):
+            return held_out, f"from {progress.best_success:.0%} to {success:.0%}"
+        return held_out, f"on {', '.join(harmed)}" if harmed else None
 
     def measure_result(self, stock: StockPolicy, stop: Stop) -> Outcome:
         progress = self._progress
@@ -98,6 +109,7 @@ class Evaluator:
             change=_change(after, progress.baseline, progress.baseline_outcomes),
             over_zero_noise=_change(after, zero_noise, progress.zero_noise_outcomes) if zero_noise else None,
             as_trained=self._play(self._as_trained, test_seeds, stop).summary() if differs else None,
+            harmed=clear_losses(after.changes_from(progress.baseline_outcomes)),
         )
 
     def video(self) -> bytes:

@@ -11,7 +11,10 @@ from flowrl.reports.summary import History
 from flowrl.rollout.records import Rollout
 
 log = logging.getLogger(__name__)
-_IN_HISTORY = ("train/success", "train/return", "coach/success", "held_out/success", "time/iteration", "reward/")
+_IN_HISTORY = (
+    *("train/success", "train/return", "coach/success", "held_out/success", "time/iteration", "reward/"),
+    *("train_tasks/", "coach_tasks/", "held_out_tasks/"),
+)
 
 
 @dataclass

@@ -20,7 +20,7 @@ from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import LOCK, locked, names_in, sync, write_atomically, writing
 
 RL_STATE = "rl_state.pt"
-FORMAT_VERSION = 2  # version 1 lacks some fields, which all have defaults
+FORMAT_VERSION = 3  # the earlier ones lack some fields, which all have defaults
 
 
 @dataclass(frozen=True)

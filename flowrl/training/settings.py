@@ -27,11 +27,15 @@ class BudgetConfig:
     episodes: int = 192  # per iteration, over all ranks
     max_faulty_iterations: int = 3  # in a row; one is faulty if it loses most of its episodes or optimiser steps
     stop_early: bool = True  # after three iterations in which every episode fails, or every one succeeds
+    keep_tasks: list[str] = field(default_factory=list)  # of a suite: not trained, but held to the starting policy
+    keep_episodes: int = 64  # of each of those, which the starting policy plays to show what to keep
+    keep_weight: float = 1.0  # of their loss, beside the algorithm's own
 
     def __post_init__(self) -> None:
         require_within(
             "train", self, iterations=(0, 1_000_000), episodes=(1, 100_000), max_faulty_iterations=(1, 1_000_000)
         )
+        require_within("train", self, keep_episodes=(1, 100_000), keep_weight=(0, 1000))
 
 
 @dataclass

@@ -11,20 +11,24 @@ from pydantic import TypeAdapter
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
+from flowrl.algorithms.anchor import AnchorLoss
 from flowrl.algorithms.base import Algorithm, Iteration
 from flowrl.base import memory, seeds
 from flowrl.base.errors import FlowRLError
 from flowrl.base.files import require_disk
 from flowrl.checkpoints.weights import read_weights
+from flowrl.evaluation.scoring import Evaluation
 from flowrl.reports import summary
 from flowrl.reports.check import low_success_warning
 from flowrl.reports.loggers import Logger, OpenLogger
+from flowrl.reports.plots import plot_tasks
 from flowrl.reports.summary import Summary
 from flowrl.reports.video import film_grid
 from flowrl.rewards.verdicts import verdict_metrics
 from flowrl.rollout.player import Interrupted, Player, Stop, never
 from flowrl.rollout.records import Start
 from flowrl.training import outlook
+from flowrl.training.budget import Budget
 from flowrl.training.evaluator import Evaluator, Outcome
 from flowrl.training.progress import Progress
 from flowrl.training.run_folder import Identity, RunFolder
@@ -39,6 +43,7 @@ class Trainer:
     Args:
         adapter: The starting policy, which `algorithm` trains.
         identity: Anything that describes the model and the env. A run only resumes with an equal one.
+        stop: For the episodes that are played while this is built.
     """
 
     def __init__(
@@ -50,6 +55,7 @@ class Trainer:
         config: LoopConfig,
         loggers: Sequence[OpenLogger] = (),
         identity: Identity | Mapping[str, object] | None = None,
+        stop: Stop = never,
     ) -> None:
         self._algorithm = algorithm
         self._adapter = adapter
@@ -59,6 +65,7 @@ class Trainer:
         self._config = config
         self._identity = identity if isinstance(identity, Identity) else Identity(identity or {})
         self._open_loggers = loggers if player.world.is_main else ()
+        self._budget = Budget(player.spec, config.train.keep_tasks)
         state = folder.load_state(self._identity)
         self.progress = TypeAdapter(Progress).validate_python(state["progress"]) if state else Progress()
         self._evaluator = Evaluator(player, adapter, config.eval, self.progress, self._identity.env_fingerprint)
@@ -66,8 +73,19 @@ class Trainer:
         self._saved = -1  # the iteration of the last checkpoint
         self._advised = False
         self._concluded: Summary | None = None  # how a run that is resumed had ended
+        if self._budget.kept and self.progress.iteration < config.train.iterations:
+            self._anchor_the_kept_tasks(stop)
         if state:
             self._resume(state["learner"])
+
+    def _anchor_the_kept_tasks(self, stop: Stop) -> None:
+        config = self._config
+        anchor = AnchorLoss(
+            self._adapter, self._player, config.train.keep_weight, config.memory.halved(), self._folder.path
+        )
+        with self._counting_episodes():
+            anchor.play(self._budget.seeds_to_keep(config.seed, config.train.keep_episodes), stop)
+        self._algorithm.optimiser.terms.append(anchor)
 
     def run(self, stop: Stop = never) -> Summary:
         """Once `stop()` is true, this saves and raises `Interrupted`."""
@@ -141,6 +159,7 @@ class Trainer:
             stop=stop,
         )
         env_seeds = seeds.training_starts(config.seed, iteration.number, config.train.episodes // algorithm.group_size)
+        env_seeds = self._budget.assign(env_seeds, progress.history, np.random.default_rng(env_seeds))
         starts = [Start(seed, member) for seed in env_seeds for member in range(algorithm.group_size)]
 
         with self._counting_episodes():
@@ -159,6 +178,7 @@ class Trainer:
         }
         metrics |= {f"time/{phase}": value for phase, value in seconds.items()}
         metrics |= verdict_metrics(rollout.episodes, self._player.spec.knows_success)
+        metrics |= _by_task("train", Evaluation(rollout.episodes + rollout.faulty, self._player.spec.fps))
         return metrics | {
             "train/success": rollout.success,
             "train/episode_length": float(np.mean([episode.steps for episode in rollout.episodes] or [0])),
@@ -198,15 +218,17 @@ class Trainer:
             for logger in loggers:
                 logger.add_gif(progress.iteration, "held_out/video", gif)
         if dropped:
-            message = (
-                "Validation success fell from %.0f%% to %.0f%%. Going back to iteration %d, with half the step size."
-            )
-            log.warning(message, 100 * progress.best_success, 100 * score.share, progress.best_iteration)
+            message = "Validation success fell %s. Going back to iteration %d, with half the step size."
+            log.warning(message, dropped, progress.best_iteration)
             self._adapter.set_trained(read_weights(self._folder.best))
             self._algorithm.restore(self._folder.read_state(self._folder.best)["learner"])
             progress.fallbacks.append(progress.iteration)
-        by_task = {f"held_out_tasks/{task}": rate.share for task, rate in score.tasks.items()}
-        return {"held_out/success": score.share, "held_out/jerk": score.jerk, "held_out/fell_back": dropped} | by_task
+        by_task = _by_task("held_out", held_out)
+        return {
+            "held_out/success": score.share,
+            "held_out/jerk": score.jerk,
+            "held_out/fell_back": bool(dropped),
+        } | by_task
 
     def _finish(self, stop: Stop) -> Summary:
         progress = self.progress
@@ -221,7 +243,7 @@ class Trainer:
             baseline=baseline,
             zero_noise=progress.zero_noise,
             **vars(outcome),
-            recommended="last" if outcome.change and outcome.change.is_gain() else "start",
+            recommended="last" if outcome.is_better else "start",
             advice=advice,
             env_fingerprint=progress.env_fingerprint,
             iterations=progress.iteration,
@@ -239,6 +261,7 @@ class Trainer:
             history=progress.history,
         )
         self._world.on_main(lambda: self._folder.write(summary.FILE, result.as_dict()))
+        self._world.on_main(lambda: plot_tasks(self._folder.path, baseline, outcome.final))
         return result
 
     @contextlib.contextmanager
@@ -293,3 +316,13 @@ class Trainer:
         self._saved = self.progress.iteration
         self._world.on_main(lambda: self._folder.settle(self._saved, self._best))
         log.info("Resuming after iteration %d.", self._saved)
+
+
+def _by_task(split: str, played: Evaluation) -> dict[str, float]:
+    groups = {"tasks": played.tasks, "instructions": played.instructions}
+    outcomes = played.outcomes
+    return {
+        f"{split}_{kind}/{name}": float(outcomes[rows].mean())
+        for kind, group in groups.items()
+        for name, rows in group.items()
+    }

@@ -125,6 +125,29 @@ class NearAndFar(Open):
 gymnasium.register("NearAndFar-v0", NearAndFar, max_episode_steps=40, disable_env_checker=True)
 
 
+class Compass(Open):
+    """A suite. The point has to cross the line on the side that the instruction names, and `built` counts changes."""
+
+    task_count = 3
+    task_names = ("east", "west", "north")
+    built = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        Compass.built += getattr(self, "task", None) != self.task_names[seed % 3]
+        self.task = self.task_names[seed % 3]
+        self.task_description = INSTRUCTIONS[seed % 3]
+        return self._observe(), {}
+
+    def step(self, action):
+        observation, reward, *ends, _ = super().step(action)
+        x, y, _ = self._state
+        return observation, reward, *ends, {"is_success": bool({"east": x, "west": -x, "north": y}[self.task] > 1)}
+
+
+gymnasium.register("Compass-v0", Compass, max_episode_steps=10, disable_env_checker=True)
+
+
 class Gusty(Toy):
     """It is blown about by numpy's and Python's global generators."""
 

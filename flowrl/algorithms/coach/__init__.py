@@ -1,5 +1,5 @@
 """The coach: train a small teacher on simulator state with PPO, and distil it into the policy with DAgger.
 
-`algorithm.py` has the steps in order, `teacher.py` the network, `practice.py` its PPO, and `schedule.py` how much of
-each is done.
+`algorithm.py` has the steps in order, and `task_coach.py` those that are taken for each task. `teacher.py` is the
+network, `practice.py` and `learner.py` its PPO, and `schedule.py` says how much of each step is done.
 """

@@ -6,6 +6,8 @@
    the policy can.
 4. The teacher labels every stored observation afresh, and the policy is fitted to those labels.
 
+In a suite, each task has a teacher of its own, and all are distilled together.
+
 This is DAgger (https://arxiv.org/abs/1011.0686) with a privileged teacher (https://arxiv.org/abs/1912.12294).
 """
 
@@ -13,44 +15,29 @@ import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import mean
 from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import examples
-from flowrl.algorithms.coach.actors import DrivingActor, TeacherActor
-from flowrl.algorithms.coach.practice import Practice
-from flowrl.algorithms.coach.schedule import BEHIND, Schedule
-from flowrl.algorithms.coach.teacher import Examples, Teacher, teacher_inputs
+from flowrl.algorithms.coach.actors import DrivingActor
+from flowrl.algorithms.coach.settings import CoachConfig
+from flowrl.algorithms.coach.task_coach import Standing, TaskCoach
+from flowrl.algorithms.coach.teacher import teacher_inputs
 from flowrl.algorithms.distillation.dataset import Decisions, RecordingActor
-from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
+from flowrl.algorithms.distillation.distiller import Distiller
 from flowrl.algorithms.distillation.label_loss import Labels
 from flowrl.base import threads
-from flowrl.base.errors import require, require_within
-from flowrl.base.rates import paired_test
+from flowrl.base.batches import Batch
+from flowrl.base.errors import require
 from flowrl.data.sources import DatasetSource, Source
 from flowrl.policy.noise.smooth import SmoothConfig
 from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.player import Interrupted, Stop
+from flowrl.rollout.player import Interrupted, Stop, TimeLimits
 from flowrl.rollout.records import Episode, Rollout, Start
-
-
-@dataclass
-class CoachConfig(DistillationConfig):
-    practice_rounds: int | None = None  # per iteration; unset: at first until it stops improving, and then a few
-    practice_episodes: int = 128  # per round, over all ranks
-    practice_noise: float | None = None  # in normalised units; unset: what the teacher tolerates
-    demonstrations: str | None = None  # a dataset with simulator state to clone the teacher from; a twin has its own
-    replay_episodes: int = 500  # in a twin: how many starts the recordings are bent to, for cloning the teacher
-    recordings_share: float = 0.2  # in a twin: of each batch, for the recorded frames with the teacher's labels
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_within("algo", self, practice_rounds=(0, 10_000), practice_episodes=(2, 100_000))
-        require_within("algo", self, practice_noise=(1e-4, 10), replay_episodes=(1, 100_000), recordings_share=(0, 0.9))
 
 
 @dataclass(frozen=True)
@@ -65,9 +52,7 @@ class Coaching(Algorithm[CoachedRollout]):
         _check(setup)
         self._config = config
         self._setup = setup
-        self._adapter = setup.adapter
         self._player = setup.player
-        self._blind_player = setup.player.for_practice()
         self._source: Source | None = setup.replays
         if config.demonstrations:
             self._source = DatasetSource(config.demonstrations, setup.spec)
@@ -75,38 +60,39 @@ class Coaching(Algorithm[CoachedRollout]):
         self._distiller = Distiller(config, setup)
         self._dataset = self._distiller.dataset
         self.optimiser = self._distiller.optimiser
-        self._schedule = Schedule(config.practice_rounds, setup.spec.max_steps)
-        self._practice: Practice | None = None
+        shares_a_teacher = setup.spec.task_count == 1 or self._source  # a demonstration does not name its task
+        tasks = [None] if shares_a_teacher else range(setup.spec.task_count)
+        self._coaches = [TaskCoach(config, setup, task) for task in tasks]
 
     def warm_start(self, stop: Stop) -> None:
         """With demonstrations, the teacher needs no success from the policy, and is ready before that first plays."""
-        if self._source is None:
-            return
-        rng = np.random.default_rng([self._setup.seed, 4])
-        shown = examples.demonstrate(self._source, self._config.replay_episodes, self._player, stop)
-        if self._setup.spec.task_count == 1:
-            self._schedule.limit_the_only_task([len(episode.actions) for episode in shown])
-        with threads.limited(1):  # more only slow so small a network down
-            practice = self._clone(examples.of_demonstrations(shown, self._adapter), rng, stop)
-            self._practise(practice, rng, stop)
-        self._practice = practice
+        if self._source:
+            (coach,) = self._coaches
+            shown = examples.demonstrate(self._source, self._config.replay_episodes, self._player, stop)
+            with threads.limited(1):  # more only slow so small a network down
+                coach.begin_from(shown, np.random.default_rng([self._setup.seed, 4]), stop)
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> CoachedRollout:
         dataset = self._dataset
-        limits = self._schedule.limits
+        limits = self._time_limits()
         dataset.experience.begin(iteration.number)
         driven = 0
         others = []
-        if self._source and self._practice:
-            driven = int(self._schedule.driven_share() * len(starts))
+        coach = self._coaches[0]
+        if self._source and coach.practice:
+            driven = int(coach.schedule.driven_share() * len(starts))
             if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
                 others += examples.store_recordings(self._source, dataset, self._player, stop)
             if driven:
-                driver = DrivingActor(self._practice.teacher, self._adapter, dataset)
+                driver = DrivingActor(coach.practice.teacher, self._setup.adapter, dataset)
                 others += self._player.play(driver, starts[:driven], stop, steps=limits).episodes
         actor = RecordingActor(FlowActor(self._setup.policy), dataset, teacher_inputs)
         own = self._player.play(actor, starts[driven:], stop, steps=limits)
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
+
+    def _time_limits(self) -> TimeLimits:
+        limits = [coach.schedule.limits for coach in self._coaches]
+        return replace(limits[0], by_task={task: steps for each in limits for task, steps in each.by_task.items()})
 
     def learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
         dataset_before = self._dataset.state_dict()
@@ -121,91 +107,76 @@ class Coaching(Algorithm[CoachedRollout]):
     def _learn(self, rollout: CoachedRollout, iteration: Iteration) -> dict[str, float]:
         stored = [*rollout.others, *rollout.episodes]
         decisions = self._dataset.keep(stored, [episode.success for episode in stored], iteration.number)
-        if decisions is None or (self._practice is None and not decisions.reward.any()):
-            return {}  # there is nothing to clone a teacher from yet
-        self._schedule.limit_each_task(rollout.episodes)
+        if decisions is None:
+            return {}
 
         began = time.perf_counter()
-        metrics = {}
-        with threads.limited(1):
-            practice = self._practice or self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
-            self._practice = practice
-            if self._schedule.has_mastered():
-                success = self._schedule.successes[-1][1]
-            else:
-                self._practise(practice, iteration.rng, iteration.stop)
-                success = metrics["coach/success"] = practice.test(iteration.rng)
-            would_harm = not success or (success < rollout.success - BEHIND and self._is_worse(practice, rollout))
-        self._schedule.successes.append((rollout.success, success))
-        metrics |= {"coach/noise": practice.teacher.sigma.item(), "coach/rounds": len(practice.successes)}
-        metrics |= {"time/practice": time.perf_counter() - began}
+        standings = {}
+        labels = []
+        for coach in self._coaches:
+            own = Rollout(coach.share_of(rollout.episodes), coach.share_of(rollout.faulty), {})
+            if not own.episodes:
+                continue
+            rows = decisions[torch.tensor(list(map(coach.serves, decisions.seed.tolist())))]
+            with threads.limited(1):
+                standing = coach.improve(own, rows, iteration)
+            if standing:
+                standings[coach.task] = standing
+                labels.append(self._label(standing, rows, effort=len(own.episodes)))
+        if not standings:
+            return {}
+
+        metrics = self._metrics(standings) | {"time/practice": time.perf_counter() - began}
         if self._source:
             metrics["coach/driven_episodes"] = sum(bool(episode.steps) for episode in rollout.others)
-        elif not success:
-            self._practice = None  # practice cannot start from nothing, so clone the policy again, on more data
-        if would_harm:
-            return metrics
-        return metrics | self._distiller.distil(self._label(practice.teacher, decisions), iteration)
-
-    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop) -> Practice:
-        practice = self._blank(shown.inputs.shape[1], seed=int(rng.integers(2**31)))
-        practice.teacher.clone(shown, rng)
-        practice.size_noise(rng, self._config.practice_noise, stop)
-        return practice
-
-    def _blank(self, inputs: int, seed: int = 0) -> Practice:
-        adapter = self._adapter
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            teacher = Teacher(inputs, len(self._setup.spec.first_state), adapter.executed, adapter.action_size)
-        return Practice(
-            teacher, adapter, self._blind_player, self._schedule, self._config.practice_episodes, self._setup.seed
-        )
-
-    def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
-        rounds = self._schedule.rounds(practice.successes)
-        with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not self._setup.world.is_main) as bar:
-            for _ in bar:
-                practice.round(rng, stop=stop)
-                bar.set_postfix(success=f"{practice.successes[-1]:.0%}", refresh=False)
-        practice.forget_episodes()
-        # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
-        self._setup.world.broadcast(practice.teacher.state_dict().values())
-
-    def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
-        """Than the policy, on the same starts and within the same time."""
-        limits = self._schedule.limits
-        actor = TeacherActor(practice.teacher, self._adapter, explores=False)
-        played = self._blind_player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
-        solved = {episode.start for episode in played.episodes if episode.success}
-        teacher = [episode.start in solved for episode in rollout.episodes]
-        policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
-        return paired_test(teacher, policy).is_loss()
+        if any(standing.is_worth_copying for standing in standings.values()):
+            metrics |= self._distiller.distil(Batch.concat(labels), iteration)
+        return metrics
 
     @torch.no_grad()
-    def _label(self, teacher: Teacher, decisions: Decisions) -> Labels:
-        chunks = teacher(decisions.observed)
-        priority = torch.ones(len(decisions))
-        recorded = decisions.executed == 0
-        share = self._config.recordings_share
-        if recorded.any() and not recorded.all():
-            priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
-        return Labels(decisions.row, chunks, torch.full((len(decisions),), chunks.shape[1]), priority)
+    def _label(self, standing: Standing, decisions: Decisions, effort: float) -> Labels:
+        """One task's labels. Their priorities add up to its `effort`, however long its episodes are."""
+        if standing.is_worth_copying:
+            chunks = standing.teacher(decisions.observed)
+            lengths = torch.full((len(decisions),), chunks.shape[1])
+            priority = torch.ones(len(decisions))
+            recorded = decisions.executed == 0
+            share = self._config.recordings_share
+            if recorded.any() and not recorded.all():
+                priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
+        else:  # the policy's own successes keep this task from being forgotten while others are learned
+            chunks, lengths, priority = decisions.chunk, decisions.executed, decisions.reward
+        return Labels(decisions.row, chunks, lengths, effort * priority.double() / priority.sum().clamp_min(1))
+
+    def _metrics(self, standings: dict[int | None, Standing]) -> dict[str, float]:
+        each = [standing.metrics for standing in standings.values()]
+        names = {name for metrics in each for name in metrics}
+        means = {f"coach/{name}": mean(metrics[name] for metrics in each if name in metrics) for name in sorted(names)}
+        return means | {
+            f"coach_tasks/{self._setup.spec.task_names[task]}": standing.metrics["success"]
+            for task, standing in standings.items()
+            if task is not None and "success" in standing.metrics
+        }
 
     def advice(self) -> str | None:
-        can_unfreeze = bool(self._adapter.backbone_modules)
-        return self._schedule.advice(self._config.train_backbone, can_unfreeze)
+        can_unfreeze = bool(self._setup.adapter.backbone_modules)
+        for coach in self._coaches:
+            if advice := coach.schedule.advice(self._config.train_backbone, can_unfreeze):
+                return advice if coach.task is None else f"On {self._setup.spec.task_names[coach.task]}: {advice}"
+        return None
 
     def probe(self, rollout: CoachedRollout, iterations: int, episodes: int) -> Probe:
         distilling = self._distiller.probe(rollout, iterations, episodes)
         assert self._dataset.decisions is not None
-        self._schedule.limit_each_task(rollout.episodes)
-        practice = self._blank(self._dataset.decisions.observed.shape[1])
+        coach = self._coaches[0]
+        coach.schedule.limit_each_task(rollout.episodes)
+        practice = coach.new_practice(self._dataset.decisions.observed.shape[1])
         began = time.perf_counter()
         played = min(len(rollout.episodes), self._config.practice_episodes)
         practice.round(np.random.default_rng(0), played)
         per_episode = (time.perf_counter() - began) / played
-        unrendered = self._schedule.expected_rounds(iterations) * self._config.practice_episodes
+        rounds = len(self._coaches) * coach.schedule.expected_rounds(iterations)
+        unrendered = rounds * self._config.practice_episodes
         unrendered += self._config.replay_episodes if self._setup.replays else 0
         return replace(distilling, learning_seconds=distilling.learning_seconds + unrendered * per_episode)
 
@@ -223,14 +194,15 @@ class Coaching(Algorithm[CoachedRollout]):
         self._load_own_state(state)
 
     def _own_state(self) -> dict[str, Any]:
-        return self._schedule.state_dict() | {"practice": self._practice and self._practice.state_dict()}
+        states = [coach.state_dict() for coach in self._coaches]
+        return {"tasks": states} if len(states) > 1 else states[0]
 
     def _load_own_state(self, state: dict[str, Any]) -> None:
-        self._schedule.load_state_dict(state)
-        self._practice = None
-        if saved := state["practice"]:
-            self._practice = self._blank(len(saved["coach"]["mean"]))
-            self._practice.load_state_dict(saved)
+        states = state.get("tasks", [state])
+        if len(states) < len(self._coaches):  # in format version 2, a suite had one teacher
+            self._coaches = [TaskCoach(self._config, self._setup)]
+        for coach, saved in zip(self._coaches, states, strict=True):
+            coach.load_state_dict(saved)
 
 
 def _check(setup: Setup) -> None:

@@ -34,8 +34,17 @@ _WHOLE_BATCHES = 2  # with which a new critic begins, since it cannot tell yet w
 
 
 class Practice:
+    """A round has so many `episodes`. They are all of one `task` of a suite, if that is given."""
+
     def __init__(
-        self, teacher: Teacher, adapter: Adapter, player: Player, schedule: Schedule, episodes: int, seed: int
+        self,
+        teacher: Teacher,
+        adapter: Adapter,
+        player: Player,
+        schedule: Schedule,
+        episodes: int,
+        seed: int,
+        task: int | None = None,
     ) -> None:
         self.teacher = teacher
         self._adapter = adapter
@@ -43,6 +52,7 @@ class Practice:
         self._schedule = schedule
         self._episodes = episodes
         self._seed = seed
+        self._task = task
         self._learner = Learner(teacher)
         self._recent: deque[Transitions] = deque(maxlen=_KEPT_BATCHES)
         self._failures: deque[Start] = deque(maxlen=_BATCH)  # where to try again, the latest first
@@ -84,7 +94,10 @@ class Practice:
         self._failures.clear()
 
     def _new_starts(self, rng: np.random.Generator, count: int) -> list[Start]:
-        return list(map(Start, seeds.training_starts(self._seed, int(rng.integers(2**31)), count, _STREAM)))
+        env_seeds = seeds.training_starts(self._seed, int(rng.integers(2**31)), count, _STREAM)
+        if self._task is not None:
+            env_seeds = seeds.of_tasks(env_seeds, [self._task] * count, self._player.spec.task_count)
+        return list(map(Start, env_seeds))
 
     def _retries(self, rng: np.random.Generator, most: int) -> list[Start]:
         if not self.successes and len(self._recent) < _WHOLE_BATCHES:

@@ -45,6 +45,12 @@ def join_inputs(states: np.ndarray, simulator_states: np.ndarray, instructions: 
     return np.hstack([states, simulator_states, np.stack([_code(instruction) for instruction in instructions])])
 
 
+def unpadded_size(inputs: Tensor) -> int:
+    """Without the zeros with which a suite makes every task's simulator state as long as the others."""
+    is_used = inputs[:, :-_INSTRUCTION_CODE].any(0)
+    return len(np.trim_zeros(is_used.numpy(), "b")) + _INSTRUCTION_CODE
+
+
 @functools.cache
 def _code(instruction: str) -> np.ndarray:
     return np.random.default_rng(zlib.crc32(instruction.encode())).standard_normal(_INSTRUCTION_CODE, np.float32)
@@ -80,7 +86,12 @@ class Teacher(nn.Module):
         self.register_buffer("hold", torch.zeros(state_size, joints))
 
     def standardise(self, inputs: Tensor) -> Tensor:
-        return (inputs - self.mean) / self.std
+        return (self._unpadded(inputs) - self.mean) / self.std
+
+    def _unpadded(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[1] == len(self.mean):
+            return inputs
+        return torch.hstack([inputs[:, : len(self.mean) - _INSTRUCTION_CODE], inputs[:, -_INSTRUCTION_CODE:]])
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         residual = self.best_residual(inputs) if residual is None else residual
@@ -104,7 +115,7 @@ class Teacher(nn.Module):
 
     def clone(self, examples: Examples, rng: np.random.Generator) -> None:
         """Fit the base, and the scaling of the inputs."""
-        inputs = examples.inputs
+        inputs = self._unpadded(examples.inputs)
         chunks = examples.chunks
         steps = examples.steps
         state_size = len(self.hold)

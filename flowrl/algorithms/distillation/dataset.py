@@ -42,6 +42,7 @@ class Decisions(Batch):
     chunk: Tensor  # (decisions, N, A), as played, normalised
     executed: Tensor  # how many of its actions reached the env; none for a frame of a recording
     reward: Tensor  # 1 if its episode succeeded
+    seed: Tensor  # of its episode, which tells its task
 
     @property
     def iteration(self) -> Tensor:
@@ -81,12 +82,14 @@ class AggregatedDataset:
         """Add an iteration's episodes to the table, and return it."""
         if episodes:
             records: list[Stored] = [record for episode in episodes for record in episode.records]
+            lengths = [len(episode.records) for episode in episodes]
             new = Decisions(
                 row=torch.tensor([record.row for record in records]),
                 observed=torch.from_numpy(np.stack([record.observed for record in records])),
                 chunk=torch.from_numpy(np.stack([record.chunk for record in records])),
                 executed=torch.tensor([steps for episode in episodes for steps in episode.executed]),
-                reward=torch.from_numpy(np.repeat(successes, [len(episode.records) for episode in episodes])).float(),
+                reward=torch.from_numpy(np.repeat(successes, lengths)).float(),
+                seed=torch.from_numpy(np.repeat([episode.start.seed for episode in episodes], lengths)),
             )
             self.decisions = new if self.decisions is None else Batch.concat([self.decisions, new])
         self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
@@ -115,7 +118,9 @@ class AggregatedDataset:
         return {"looks": table, "iterations": (self._iterations.start, self._iterations.stop)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.decisions = Decisions(**state["looks"]) if state["looks"] else None
+        self.decisions = None
+        if table := state["looks"]:
+            self.decisions = Decisions(**{"seed": torch.zeros_like(table["row"])} | table)  # version 2 has no seeds
         self._iterations = range(*state["iterations"])
         if lost := self._load():
             message = "%d stored observations are missing from the run's %s folder. It goes on without them."

@@ -1,0 +1,82 @@
+"""Several SO-101 tasks as one env, whose seed also picks the task."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from flowrl.envs import file_of_task, name_of_task
+from flowrl.envs.so101.env import Observation, SO101Env
+from flowrl.envs.so101.task_file import read_task
+
+_STATE_SIZE = 256  # tasks have different objects, so their states are padded to what the largest task file needs
+
+
+class SO101Suite(gymnasium.Env):
+    """Seeds go round the `tasks` in turn. Each is an included task's name or a task file; `options` are `SO101Env`'s.
+
+    Whatever is not defined here is the present task's.
+    """
+
+    metadata = SO101Env.metadata
+
+    def __init__(self, tasks: Sequence[str], **options: Any) -> None:
+        self._files: list[Path] = [file_of_task(task) for task in tasks]
+        self.member = functools.cache(lambda number: SO101Env(str(self._files[number]), **options))
+        """The env of the task with this number."""
+        self._env: SO101Env = self.member(0)
+        self.task_count = len(tasks)
+        self.task_names = [name_of_task(task) for task in tasks]
+        self.task = self.task_names[0]
+        self.render_on_step = self.render_on_reset = True
+        self.render_mode = self._env.render_mode
+        self.action_space = self._env.action_space
+        self.observation_space = self._env.observation_space
+        self._max_episode_steps = max(read_task(file).steps for file in self._files)
+        self._steps_left = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_env"), name)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
+        super().reset(seed=seed)
+        number = int(self.np_random.integers(self.task_count)) if seed is None else seed % self.task_count
+        self._env = self.member(number)
+        self.task = self.task_names[number]
+        self._steps_left = self._env._max_episode_steps
+        self._env.render_on_reset = self.render_on_reset
+        return self._env.reset(seed=seed)
+
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict]:
+        self._env.render_on_step = self.render_on_step
+        observation, reward, terminated, _, info = self._env.step(action)
+        self._steps_left -= 1
+        return observation, reward, terminated, self._steps_left <= 0, info
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        self.member.cache_clear()
+        self._env.close()
+
+    def privileged_state(self) -> np.ndarray:
+        state = self._env.privileged_state()
+        return np.pad(state, (0, _STATE_SIZE - len(state)))
+
+    def goal_on_arrays(self) -> bool:
+        """Whether each member's is."""
+        return all(env.goal_on_arrays() for env in self._members())
+
+    def try_task(self) -> list[str]:
+        return [warning for env in self._members() for warning in env.try_task()]
+
+    @property
+    def task_descriptions(self) -> list[str]:
+        return [instruction for env in self._members() for instruction in env.task_descriptions]
+
+    def _members(self) -> list[SO101Env]:
+        return [self.member(number) for number in range(self.task_count)]

@@ -1,0 +1,124 @@
+"""Looks after one task's teacher: clones it, lets it practise, and decides whether the policy should copy it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from flowrl.algorithms.base import Iteration, Setup
+from flowrl.algorithms.coach import examples
+from flowrl.algorithms.coach.actors import TeacherActor
+from flowrl.algorithms.coach.practice import Practice
+from flowrl.algorithms.coach.schedule import BEHIND, Schedule
+from flowrl.algorithms.coach.settings import CoachConfig
+from flowrl.algorithms.coach.teacher import Examples, Teacher, unpadded_size
+from flowrl.algorithms.distillation.dataset import Decisions
+from flowrl.base.rates import paired_test
+from flowrl.data.sources import Trajectory
+from flowrl.rollout.player import Stop
+from flowrl.rollout.records import Episode, Rollout
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of a teacher, after an iteration's practice."""
+
+    teacher: Teacher
+    is_worth_copying: bool
+    metrics: dict[str, float]
+
+
+class TaskCoach:
+    """`task` is its number in the suite. Without one, a single teacher serves all of the env's tasks."""
+
+    def __init__(self, config: CoachConfig, setup: Setup, task: int | None = None) -> None:
+        self.task = task
+        self.schedule = Schedule(config.practice_rounds, setup.spec.max_steps)
+        self.practice: Practice | None = None
+        self._config = config
+        self._setup = setup
+        self._player = setup.player.for_practice(task)
+        self._has_demonstrations = bool(config.demonstrations or setup.replays)
+
+    def serves(self, seed: int) -> bool:
+        return self.task in (None, self._setup.spec.task_of(seed))
+
+    def share_of(self, episodes: Sequence[Episode]) -> list[Episode]:
+        return [episode for episode in episodes if self.serves(episode.start.seed)]
+
+    def begin_from(self, demonstrations: list[Trajectory], rng: np.random.Generator, stop: Stop) -> None:
+        if self._setup.spec.task_count == 1:
+            self.schedule.limit_the_only_task([len(episode.actions) for episode in demonstrations])
+        practice = self._clone(examples.of_demonstrations(demonstrations, self._setup.adapter), rng, stop)
+        self._practise(practice, rng, stop)
+        self.practice = practice
+
+    def improve(self, rollout: Rollout, decisions: Decisions, iteration: Iteration) -> Standing | None:
+        """Both are of this task alone. Returns None while there is no success to clone a teacher from."""
+        if self.practice is None and not decisions.reward.any():
+            return None
+        self.schedule.limit_each_task(rollout.episodes)
+        practice = self.practice or self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
+        metrics = {}
+        if self.schedule.has_mastered():
+            success = self.schedule.successes[-1][1]
+        else:
+            self._practise(practice, iteration.rng, iteration.stop)
+            success = metrics["success"] = practice.test(iteration.rng)
+        would_harm = not success or (success < rollout.success - BEHIND and self._is_worse(practice, rollout))
+        self.schedule.successes.append((rollout.success, success))
+        # Practice cannot start from nothing, so a clone of the policy that never succeeds is made again, on more data.
+        self.practice = practice if success or self._has_demonstrations else None
+        metrics |= {"noise": practice.teacher.sigma.item(), "rounds": len(practice.successes)}
+        return Standing(practice.teacher, not would_harm, metrics)
+
+    def new_practice(self, inputs: int, seed: int = 0) -> Practice:
+        """With an untrained teacher."""
+        setup = self._setup
+        adapter = setup.adapter
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            teacher = Teacher(inputs, len(setup.spec.first_state), adapter.executed, adapter.action_size)
+        episodes = self._config.practice_episodes
+        return Practice(teacher, adapter, self._player, self.schedule, episodes, setup.seed, self.task)
+
+    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop) -> Practice:
+        inputs = shown.inputs.shape[1] if self.task is None else unpadded_size(shown.inputs)
+        practice = self.new_practice(inputs, seed=int(rng.integers(2**31)))
+        practice.teacher.clone(shown, rng)
+        practice.size_noise(rng, self._config.practice_noise, stop)
+        return practice
+
+    def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
+        world = self._setup.world
+        rounds = self.schedule.rounds(practice.successes)
+        with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not world.is_main) as bar:
+            for _ in bar:
+                practice.round(rng, stop=stop)
+                bar.set_postfix(success=f"{practice.successes[-1]:.0%}", refresh=False)
+        practice.forget_episodes()
+        # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
+        world.broadcast(practice.teacher.state_dict().values())
+
+    def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
+        """Than the policy, on the same starts and within the same time."""
+        limits = self.schedule.limits
+        actor = TeacherActor(practice.teacher, self._setup.adapter, explores=False)
+        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
+        solved = {episode.start for episode in played.episodes if episode.success}
+        teacher = [episode.start in solved for episode in rollout.episodes]
+        policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
+        return paired_test(teacher, policy).is_loss()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.schedule.state_dict() | {"practice": self.practice and self.practice.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.schedule.load_state_dict(state)
+        self.practice = None
+        if saved := state["practice"]:
+            self.practice = self.new_practice(len(saved["coach"]["mean"]))
+            self.practice.load_state_dict(saved)
