@@ -41,7 +41,7 @@ def test_a_run_resumes(tmp_path):
     assert (after["progress"]["episodes"], after["learner"]["estimator"]["fits"]) == (8, 2)
 
 
-@pytest.mark.parametrize("_released", ["v1", "v2"], indirect=True)
+@pytest.mark.parametrize("_released", ["v1", "v2", "v3"], indirect=True)
 def test_a_run_resumes_from_its_own_settings_and_gets_a_verdict(tmp_path, capsys):
     before = Summary.read(tmp_path / "run")
     assert run_command("train", ["run.dir=run", "run.resume=true", "train.iterations=2"]) == 0

@@ -78,6 +78,19 @@ def test_it_plays_the_episodes_of_the_gym_env(settings):
             np.testing.assert_allclose(our.records, their.records, atol=0.1)
 
 
+def test_each_task_of_a_suite_practises_on_arrays_of_its_own():
+    pool, env = open_pool("env.tasks=[so101_pick,so101_stack]")
+    with pool:
+        actor = Scripted(env)
+        for task, name in enumerate(pool.spec.task_names):
+            theirs = Player(pool).play(actor, STARTS[task::2])
+            practice = Player(pool).for_practice(task)
+            ours = practice.play(actor, STARTS[task::2])
+            assert isinstance(practice.simulation, ArmBatch)
+            assert outcomes(ours) == outcomes(theirs)
+            assert {episode.task for episode in ours.episodes + theirs.episodes} == {name}
+
+
 @pytest.mark.parametrize("limit", ["joint_speed:20", "table_force:1"])
 def test_an_arm_over_its_limits_is_stopped_at_the_same_step(limit):
     pool, env = open_pool(f"+env.limits={{{limit}}}")

@@ -199,3 +199,19 @@ def test_the_toys_instructions_each_get_a_curve(tiny, tmp_path):
     train(tiny, tmp_path / "run", *IMITATE, "train.iterations=1")
     tags = EventAccumulator(str(tmp_path / "run")).Reload().Tags()["scalars"]
     assert {f"held_out_instructions/{text}" for text in INSTRUCTIONS} <= set(tags)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["env.task=[so101_pick,so101_push]"], "env.tasks="),
+        (["env.tasks=[so101_pick]"], "two tasks"),
+        (["env.tasks=[so101_pick,so101_pik]"], "so101_pik"),
+        (["env.tasks=[so101_pick,so101_pick]"], "a name of its own"),
+        (["env.tasks=[so101_pick,gone.yaml]"], "gone.yaml does not exist"),
+        (["env=so101_stack", "env.tasks=[so101_pick,so101_push]"], "so101_stack"),
+        (["env.tasks=[so101_pick,so101_push]", "env.instruction=Go."], "env.instruction"),
+    ],
+)
+def test_a_bad_list_of_tasks_is_refused(refused, settings, message):
+    assert message in refused("train", *settings, "env.workers=0")

@@ -3,9 +3,11 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
@@ -13,15 +15,15 @@ from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.locate import starter_folder
 from flowrl.envs.suite import LeRobotSuite
+from flowrl.reports.summary import Summary
 from support.commands import run_command, stock
 from support.models import flow, flowrl_actions, load, save_smolvla, stock_actions
+from support.tasks import CUBE, HERE, write
 from support.toy import Toy, toy
 
 
 def first_recorded_chunks(recordings):
     """The first 16 actions of each episode that `lerobot-eval --eval.recording=true` played."""
-    import pandas
-
     tables = [pandas.read_parquet(file) for file in sorted(recordings.glob("**/data/*/*.parquet"))]
     return np.array([np.stack(rows["action"][:16]) for table in tables for _, rows in table.groupby("episode_index")])
 
@@ -85,6 +87,19 @@ def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
     stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
     descriptions = json.loads((tmp_path / "elsewhere/out/task_descriptions.json").read_text())
     assert list(descriptions.values()) == ["Lift the ball."]
+
+
+def test_lerobot_eval_plays_a_suite_of_task_files_from_the_runs_copies(tmp_path, capsys):
+    ball = {"shape": "sphere", "size": 0.03, "start": HERE}
+    for name in ("ball", "cube"):
+        Path(write(ball if name == "ball" else CUBE, instruction=f"Lift the {name}.", steps=16)).rename(f"{name}.yaml")
+    command = train(capsys, "env.tasks=[ball.yaml,cube.yaml]", "run.dir=run", "train.iterations=0")
+    assert list(Summary.read(tmp_path / "run").final.tasks) == ["ball", "cube"]
+    (tmp_path / "ball.yaml").unlink()
+    one_by_one = "--eval.batch_size=1"  # lerobot records a whole batch under its first instruction
+    stock(f"{command} {one_by_one} --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
+    tasks = [pandas.read_parquet(file) for file in (tmp_path / "elsewhere/out").glob("**/meta/tasks.parquet")]
+    assert {text for table in tasks for text in table.index} == {"Lift the ball.", "Lift the cube."}
 
 
 def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
