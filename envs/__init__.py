@@ -52,5 +52,6 @@ for _file in sorted(_TASK_FILES.glob("*.yaml")):
     register_task(f"so101_{_file.stem}", _gym_name, str(_file), yaml.safe_load(_file.read_bytes())["steps"])
 gymnasium.register("flowrl/SO101-v0", _ARM, additional_wrappers=_SHOWN)  # for a user's `task`
 gymnasium.register("flowrl/SO101Suite-v0", "flowrl.envs.so101.suite:SO101Suite", additional_wrappers=_SHOWN)
+gymnasium.register("flowrl/Libero-v0", "flowrl.envs.libero.env:LiberoSuite", additional_wrappers=_SHOWN)
 gymnasium.register("flowrl/Mapped-v0", "flowrl.envs.mapped:MappedEnv", additional_wrappers=_SHOWN)
 gymnasium.register("flowrl/Suite-v0", "flowrl.envs.suite:LeRobotSuite", additional_wrappers=_SHOWN)

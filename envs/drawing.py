@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -13,10 +13,17 @@ from flowrl.envs.physics import Physics
 from flowrl.envs.wrappers import inner_envs
 
 LOOKS = ("stock", "lean")
+LEAN_SIDE = 64
 FILM_SIZE = (240, 240)
 _FLOOR = (10, 10, 1)  # half its sides, and a tile's, in metres
 _MAX_FACES = 400  # in the lean style, a robot's mesh with more is rendered as its bounding box
 _FINE_UP_TO = 128  # pixels a side. Up to this, the lean style renders twice as finely, or small objects would flicker.
+
+
+def size_for(look: str, image_size: int | Sequence[int] | None) -> tuple[int, int] | None:
+    """The height and width at which flowrl renders, or None where that is left to the simulator."""
+    size = LEAN_SIDE if image_size is None and look == "lean" else image_size
+    return (size, size) if isinstance(size, int) else (size[0], size[1]) if size else None
 
 
 class Painter:

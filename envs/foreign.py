@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from flowrl.base.errors import require, require_choice
-from flowrl.envs.drawing import LOOKS, Painter, Switch
+from flowrl.envs.drawing import LEAN_SIDE, LOOKS, Painter, Switch, size_for
 from flowrl.envs.keys import joined
 from flowrl.envs.physics import Physics, find_mujoco
 from flowrl.envs.values import as_array
@@ -17,7 +17,6 @@ from flowrl.envs.wrappers import inner_envs
 
 MUJOCO = "mujoco"
 _ENV_STATE = "environment_state"  # lerobot's name for it
-_LEAN_SIDE = 64
 
 
 class ForeignEnv(gymnasium.Env):
@@ -40,8 +39,7 @@ class ForeignEnv(gymnasium.Env):
         require_choice("env.look", look, LOOKS)
         self._privileged = privileged
         self._look = look
-        size = _LEAN_SIDE if image_size is None and look == "lean" else image_size
-        self._size: Any = (size, size) if isinstance(size, int) else size and tuple(size)
+        self._size = size_for(look, image_size)
         self._switch: Switch | None = None
         self._physics: functools._lru_cache_wrapper[Physics] = functools.lru_cache(1)(Physics)
         self.render_mode = "rgb_array"
@@ -76,7 +74,7 @@ class ForeignEnv(gymnasium.Env):
         physics = self.physics()
         require(physics, "flowrl's renderer needs a MuJoCo env, and this is none. Remove env.look and env.image_size.")
         assert physics
-        return Painter(physics, self._look, self._size or (_LEAN_SIDE, _LEAN_SIDE))
+        return Painter(physics, self._look, self._size or (LEAN_SIDE, LEAN_SIDE))
 
     def _let_draw(self, on: bool) -> None:
         if self._switch:

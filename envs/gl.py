@@ -47,9 +47,11 @@ def current_renderer() -> str | None:
 
 
 def claim_context(env: Any) -> None:
-    """Gymnasium's MuJoCo envs render in whichever OpenGL context is current, which may be that of another simulator."""
+    """Gymnasium's MuJoCo envs and robosuite render in whichever OpenGL context is current, which may be another's."""
     while env is not None:
         env = getattr(env, "unwrapped", env)
         if viewer := getattr(getattr(env, "mujoco_renderer", None), "viewer", None):
             viewer.make_context_current()
+        if offscreen := getattr(getattr(env, "sim", None), "_render_context_offscreen", None):
+            offscreen.gl_ctx.make_current()
         env = getattr(env, "_env", None)  # where lerobot's envs, and ours, keep the one that they adapt

@@ -95,3 +95,11 @@ class SuiteEnvConfig(MappedEnvConfig):
     """One of lerobot's own simulators, as flowrl renders it. `mapping` holds the arguments of `LeRobotSuite`."""
 
     task: str = "Suite-v0"
+
+
+@EnvConfig.register_subclass("flowrl_libero")
+@dataclass
+class LiberoEnvConfig(MappedEnvConfig):
+    """LIBERO, as flowrl renders it. `mapping` holds the arguments of `LiberoSuite`."""
+
+    task: str = "Libero-v0"

@@ -4,6 +4,6 @@ defaults:
   - _self_
 
 type: libero
-batch: 8
+batch: 32
 options:
   task: libero_spatial

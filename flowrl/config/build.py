@@ -66,6 +66,8 @@ def recipe(env: EnvConfig) -> EnvRecipe:
 def env_factory(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvFactory:
     with contextlib.suppress(NoOpenGLError):  # once for all workers; an env that needs it says so itself
         choose_backend()
+    if make_env is None:
+        recipe(env).prepare()
     make = make_env or recipe(env).make_env
     return (lambda: SuccessAtEnd(make())) if env.success_at_end else make
 

@@ -56,7 +56,8 @@ def model_card(report: ExportReport, kind: str, command: str) -> str:
     header = {"library_name": "lerobot", "pipeline_tag": "robotics", "tags": ["lerobot", kind, "flowrl"]}
     tasks = ""
     if lines := by_task(report):
-        tasks = f"For each task and instruction:\n\n{_verbatim(chr(10).join(lines))}\n\n![Success for each]({TASKS_PLOT})\n\n"
+        table = _verbatim("\n".join(lines))
+        tasks = f"For each task and instruction:\n\n{table}\n\n![Success for each]({TASKS_PLOT})\n\n"
     return f"""---
 {yaml.safe_dump(header)}---
 

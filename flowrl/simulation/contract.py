@@ -37,6 +37,7 @@ class EnvSpec:
     units: str | None = None  # of an SO-101's joints
     runs_on_arrays: bool = False  # whether `ArmBatch` can play its episodes
     task_names: tuple[str, ...] = ()  # in a suite
+    sign_actions: tuple[int, ...] = ()  # the dimensions of an action of which only the sign counts
 
     def task_of(self, seed: int) -> int:
         return seed % self.task_count

@@ -70,6 +70,7 @@ def probe(simulator: Simulator) -> EnvSpec:
         privileged_size=len(privileged),
         task_count=task_count,
         task_names=tuple(simulator.attribute("task_names") or _names_at_reset(simulator, task_count)),
+        sign_actions=tuple(simulator.attribute("sign_actions", ())),
         instructions=tuple(simulator.attribute("task_descriptions", ())),
         joint_names=tuple(map(str, simulator.attribute("joint_names") or ())),
         units=units.name if isinstance(units := simulator.attribute("units"), JointUnits) else None,

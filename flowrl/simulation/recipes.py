@@ -4,6 +4,7 @@ import functools
 import pkgutil
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import gymnasium
 
 from flowrl.envs import TASKS, is_task_file
+from flowrl.envs.libero.env import LiberoSuite, can_play
+from flowrl.envs.libero.install import fetch_scenes
 from flowrl.envs.suite import LeRobotSuite
 from flowrl.simulation.contract import EnvFactory
 from flowrl.simulation.settings import ForeignConfig, GymConfig, LeRobotConfig, SO101Config
@@ -27,6 +30,7 @@ class EnvRecipe:
     finds_opengl: bool = True  # by itself; other people's simulators have to be told
     module: str | None = None  # that has to be imported to make it
     counts_by_task: bool = True  # whether `lerobot-eval` sees its tasks, and plays its count of episodes in each
+    prepare: Callable[[], object] = tuple  # to call once, before any worker makes the env
 
 
 def so101_recipe(config: SO101Config) -> EnvRecipe:
@@ -102,6 +106,22 @@ def _registered(registration: Any, make_env: EnvFactory) -> gymnasium.Env:
 
 
 def lerobot_recipe(config: LeRobotConfig) -> EnvRecipe:
+    return _libero_recipe(config) if config.type == "libero" else _suite_recipe(config)
+
+
+def _libero_recipe(config: LeRobotConfig) -> EnvRecipe:
+    recipe = replace(_suite_recipe(config), prepare=fetch_scenes)
+    if config.privileged is not None or config.package or not can_play(config.options):
+        return recipe
+    mapping = {"options": config.options} | _drawing(config)
+    recipe = replace(recipe, make_env=functools.partial(LiberoSuite, max_steps=config.max_steps, **mapping))
+    if not _drawing(config):
+        return recipe
+    mapping["stored_starts"] = config.options.get("init_states", True)
+    return replace(recipe, lerobot_env={"type": "flowrl_libero"} | _PLUGIN | {"mapping": mapping})
+
+
+def _suite_recipe(config: LeRobotConfig) -> EnvRecipe:
     mapping: dict[str, Any] = {"kind": config.type, "options": config.options, "package": config.package}
     mapping |= _drawing(config)
     make_env = functools.partial(LeRobotSuite, max_steps=config.max_steps, privileged=config.privileged, **mapping)

@@ -23,7 +23,7 @@ class Budget:
         self._task_count = spec.task_count
         require(
             not kept or spec.task_count > 1,
-            "train.keep_tasks needs an env with several tasks. List the kept ones in the env too, beside those to train.",
+            "train.keep_tasks needs an env with several tasks. List the kept ones in the env too.",
         )
         self.kept = sorted({task for name in kept for task in self._tasks_called(name)})
         require(len(self.kept) < spec.task_count, "train.keep_tasks names every task. Leave out those to train.")

@@ -79,9 +79,10 @@ class TaskCoach:
         """With an untrained teacher."""
         setup = self._setup
         adapter = setup.adapter
+        spec = setup.spec
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            teacher = Teacher(inputs, len(setup.spec.first_state), adapter.executed, adapter.action_size)
+            teacher = Teacher(inputs, len(spec.first_state), adapter.executed, adapter.action_size, spec.sign_actions)
         episodes = self._config.practice_episodes
         return Practice(teacher, adapter, self._player, self.schedule, episodes, setup.seed, self.task)
 

@@ -17,6 +17,7 @@ from flowrl.simulation.contract import STATE
 
 _INSTRUCTION_CODE = 8  # numbers
 _MODES = 2  # of the residual, per joint: a constant and a ramp
+_SIGN_SIGMA = 0.4  # for a gripper that obeys only the sign: it moves a grasp by a step or two, and rarely lets go
 _BASE_WIDTH = 256
 _WIDTH = 128
 _CLONING_BATCH = 128
@@ -68,9 +69,10 @@ class Teacher(nn.Module):
     shapes: Tensor
     sigma: Tensor
 
-    def __init__(self, inputs: int, state_size: int, positions: int, joints: int) -> None:
+    def __init__(self, inputs: int, state_size: int, positions: int, joints: int, sign_actions: Sequence[int] = ()) -> None:
         super().__init__()
         self._chunk_shape = (positions, joints)
+        self._is_sign = torch.tensor([joint in sign_actions for joint in range(joints)])
         modes = min(_MODES, positions)
         self.copy = _mlp(inputs, _BASE_WIDTH, positions * joints)
         self.correction = _mlp(inputs, _WIDTH, modes * joints)
@@ -95,7 +97,8 @@ class Teacher(nn.Module):
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         residual = self.best_residual(inputs) if residual is None else residual
-        return self.base(inputs) + self.sigma * self.shapes.T @ residual.unflatten(1, (len(self.shapes), -1))
+        sigmas = torch.where(self._is_sign, _SIGN_SIGMA, self.sigma)
+        return self.base(inputs) + sigmas * (self.shapes.T @ residual.unflatten(1, (len(self.shapes), -1)))
 
     def base(self, inputs: Tensor) -> Tensor:
         standing_still = self.standardise(inputs)[:, : len(self.hold)] @ self.hold

@@ -1,0 +1,121 @@
+"""flowrl's LIBERO, held to lerobot's. LIBERO needs an environment of its own, which `pytest -m libero` makes."""
+
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+
+from flowrl import api
+from flowrl.config import build
+from flowrl.data.demonstrations import demonstrate
+from flowrl.envs.libero.env import LiberoSuite
+from flowrl.envs.libero.install import fetch_scenes
+from flowrl.reports.summary import Summary
+from flowrl.simulation.simulator import Simulator
+from support.commands import run_command, stock
+from support.models import save_smolvla
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("libero"), reason="needs the extra libero")
+SMALL = {"observation_height": 64, "observation_width": 64}
+SOUP = {"task": "libero_object", "task_ids": [0]} | SMALL
+BOWL_IN_A_DRAWER = {"task": "libero_spatial", "task_ids": [4]} | SMALL
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _scenes():
+    fetch_scenes()
+
+
+def unseen(options, **others):
+    env = LiberoSuite(options, **others)
+    env.render_on_step = env.render_on_reset = False
+    return env
+
+
+def lerobots(options, **settings):
+    from lerobot.sim.integrations.libero import env_fns
+
+    arguments = SMALL | {"task_ids": options["task_ids"], "obs_type": "pixels_agent_pos"}
+    ((make,),) = env_fns(options["task"], 1, arguments, **settings)[options["task"]].values()
+    return make()
+
+
+def test_it_plays_lerobots_episode_and_shows_its_pictures():
+    from lerobot.sim.integrations.libero import canonical_observation
+
+    ours = unseen(SOUP, stored_starts=True)
+    theirs = lerobots(SOUP)
+    ours.reset(seed=0)
+    theirs.reset(seed=0)
+    success = False
+    while not success:
+        action = ours.expert_action().astype(np.float32)
+        _, _, success, out_of_time, _ = ours.step(action)
+        seen, _, their_success, *_ = theirs.step(action)
+        assert (their_success, out_of_time) == (success, False)
+        np.testing.assert_allclose(ours.data.qpos, theirs._env.sim.data.qpos, atol=1e-5)
+    seen = canonical_observation(seen)
+    observation = ours.observe()
+    np.testing.assert_allclose(observation["agent_pos"], seen["observation.state"], atol=2e-3)
+    for camera, image in observation["pixels"].items():
+        assert np.abs(image.astype(int) - seen[f"observation.images.{camera}"]).mean() < 1
+
+
+def test_a_start_follows_from_its_seed_alone_and_lies_among_the_stored_ones():
+    """In this task, LIBERO's own quick reset would put the bowl a metre above the drawer."""
+    env = unseen(BOWL_IN_A_DRAWER)
+
+    def starts(env, seeds):
+        return np.array([(env.reset(seed=seed), env.privileged_state())[1] for seed in seeds])
+
+    first, second, again = starts(env, [7, 8, 7])
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, second, atol=0.005)
+    own = starts(env, range(12))
+    stored = starts(unseen(BOWL_IN_A_DRAWER, stored_starts=True), range(12))
+    np.testing.assert_allclose(own.mean(0), stored.mean(0), atol=0.06)
+
+
+def test_envs_that_share_a_scene_or_a_process_do_not_disturb_each_other():
+    def play(env, seed):
+        env.reset(seed=seed)
+        for _ in range(3):
+            yield env.step(np.full(7, 0.3))
+        yield env.privileged_state(), env.observe()["pixels"]["image"]
+
+    *_, alone = play(unseen(BOWL_IN_A_DRAWER), 1)
+    envs = [unseen(BOWL_IN_A_DRAWER), unseen(BOWL_IN_A_DRAWER), unseen(SOUP)]
+    *_, (together, other, _) = zip(*map(play, envs, [1, 2, 3]), strict=True)
+    assert envs[0].scene is envs[1].scene
+    assert all(map(np.array_equal, alone, together))
+    assert not np.array_equal(alone[1], other[1])
+
+
+def test_an_episode_is_restored_to_the_last_bit():
+    assert Simulator(lambda: unseen(BOWL_IN_A_DRAWER)).restores_exactly(seed=5)
+
+
+def test_the_script_does_the_tasks_of_libero_object():
+    env = LiberoSuite({"task": "libero_object", "task_ids": [0, 1, 2]}, look="lean")
+    shown = [demonstrate(env, seed, stride=1000) for seed in range(3)]
+    assert [each.success for each in shown] == [True] * 3
+    assert [each.instruction for each in shown] == env.task_descriptions
+
+
+def test_other_options_go_through_lerobots_own_env():
+    env = api.settings("env=libero", "+env.options.control_mode=absolute").env
+    assert build.recipe(env).make_env.func is not LiberoSuite
+
+
+@pytest.mark.parametrize("look", ["stock", "lean"])
+def test_one_iteration_and_lerobot_eval(tmp_path, capsys, look):
+    policy = save_smolvla(tmp_path / "policy", cameras=("image", "image2"), sizes=(8, 7))
+    options = "{task:libero_object,task_ids:[0,1],observation_height:64,observation_width:64}"
+    env = ["env=libero", f"+env.options={options}", "env.max_steps=8", f"env.look={look}", "env.workers=1"]
+    short = ["train.iterations=1", "train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0", "env.batch=4"]
+    assert run_command("train", [*env, *short, f"policy.path={policy}", "run.dir=run", "algo.critic_warmup=0"]) == 0
+    assert list(Summary.read(tmp_path / "run").final.tasks) == ["libero_object/0", "libero_object/1"]
+    command = capsys.readouterr().out.splitlines()[-1]
+    stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
+    assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
