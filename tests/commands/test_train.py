@@ -28,7 +28,7 @@ def test_what_a_run_leaves(tiny, tmp_path, capsys):
     assert list(held_out) == [0, 2, 4]
     assert held_out[int((run / "best").resolve().name)] == max(held_out.values())
     assert set((run / "steps").iterdir()) == {(run / "last").resolve(), (run / "best").resolve()}
-    assert torch.load(run / "last/rl_state.pt", weights_only=True)["format_version"] == 2
+    assert torch.load(run / "last/rl_state.pt", weights_only=True)["format_version"] == 3
     assert yaml.safe_load((run / "config.yaml").read_text())["env"]["instruction"] == 'Prends le "cube": l\'été, $HOME'
 
     events = EventAccumulator(str(run)).Reload()

@@ -33,11 +33,11 @@ def unseen(options, **others):
     return env
 
 
-def lerobots(options, **settings):
+def lerobots(options):
     from lerobot.sim.integrations.libero import env_fns
 
-    arguments = SMALL | {"task_ids": options["task_ids"], "obs_type": "pixels_agent_pos"}
-    ((make,),) = env_fns(options["task"], 1, arguments, **settings)[options["task"]].values()
+    arguments = SMALL | {"task_ids": options["task_ids"], "obs_type": "pixels_agent_pos", "hard_reset": False}
+    ((make,),) = env_fns(options["task"], 1, arguments)[options["task"]].values()
     return make()
 
 
@@ -49,13 +49,16 @@ def test_it_plays_lerobots_episode_and_shows_its_pictures():
     ours.reset(seed=0)
     theirs.reset(seed=0)
     success = False
+    theirs._env.sim.render = lambda **_: np.zeros((64, 64, 3), np.uint8)  # to save a minute
     while not success:
         action = ours.expert_action().astype(np.float32)
         _, _, success, out_of_time, _ = ours.step(action)
-        seen, _, their_success, *_ = theirs.step(action)
+        _, _, their_success, *_ = theirs.step(action)
         assert (their_success, out_of_time) == (success, False)
         np.testing.assert_allclose(ours.data.qpos, theirs._env.sim.data.qpos, atol=1e-5)
-    seen = canonical_observation(seen)
+    del theirs._env.sim.render
+    raw = theirs._env.regenerate_obs_from_state(theirs._env.get_sim_state())
+    seen = canonical_observation(theirs._format_raw_obs(raw))
     observation = ours.observe()
     np.testing.assert_allclose(observation["agent_pos"], seen["observation.state"], atol=2e-3)
     for camera, image in observation["pixels"].items():
@@ -93,7 +96,9 @@ def test_envs_that_share_a_scene_or_a_process_do_not_disturb_each_other():
 
 
 def test_an_episode_is_restored_to_the_last_bit():
-    assert Simulator(lambda: unseen(BOWL_IN_A_DRAWER)).restores_exactly(seed=5)
+    env = unseen(BOWL_IN_A_DRAWER)
+    env.reset()
+    assert Simulator(lambda: env).restores_exactly(seed=5)
 
 
 def test_the_script_does_the_tasks_of_libero_object():

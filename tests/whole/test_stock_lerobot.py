@@ -90,16 +90,14 @@ def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
 
 
 def test_lerobot_eval_plays_a_suite_of_task_files_from_the_runs_copies(tmp_path, capsys):
-    ball = {"shape": "sphere", "size": 0.03, "start": HERE}
-    for name in ("ball", "cube"):
-        Path(write(ball if name == "ball" else CUBE, instruction=f"Lift the {name}.", steps=16)).rename(f"{name}.yaml")
+    Path(write({"shape": "sphere", "size": 0.03, "start": HERE}, steps=16)).rename("ball.yaml")
+    Path(write(CUBE, steps=20)).rename("cube.yaml")
     command = train(capsys, "env.tasks=[ball.yaml,cube.yaml]", "run.dir=run", "train.iterations=0")
     assert list(Summary.read(tmp_path / "run").final.tasks) == ["ball", "cube"]
     (tmp_path / "ball.yaml").unlink()
-    one_by_one = "--eval.batch_size=1"  # lerobot records a whole batch under its first instruction
-    stock(f"{command} {one_by_one} --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
-    tasks = [pandas.read_parquet(file) for file in (tmp_path / "elsewhere/out").glob("**/meta/tasks.parquet")]
-    assert {text for table in tasks for text in table.index} == {"Lift the ball.", "Lift the cube."}
+    stock(f"{command} --eval.use_async_envs=false --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
+    ball, cube = (pandas.read_parquet(file) for file in (tmp_path / "elsewhere/out").glob("**/data/*/*.parquet"))
+    assert sorted([len(ball), len(cube)]) == [16, 20]  # each has its own time limit
 
 
 def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
