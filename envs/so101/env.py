@@ -26,6 +26,7 @@ from flowrl.envs.so101.goals import HOLD_STEPS, Goal, privileged_state
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, add_sensors, sizes_of
 from flowrl.envs.so101.limits import Limits, Watchdog
+from flowrl.envs.so101.mechanisms import HANDLE, TRAY, part
 from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomization, Randomizer, prepare
 from flowrl.envs.so101.replays import read_replays, retarget
@@ -121,6 +122,7 @@ class SO101Env(gymnasium.Env):
         before = len(spec.worldbody.bodies)
         self._task.add_objects(spec)
         names = [body.name for body in spec.worldbody.bodies[before:] if body.name]
+        names += [part(name, which) for name in names for which in (TRAY, HANDLE) if spec.body(part(name, which))]
         furnish(spec, self._desk, bool(spread.textures), next(iter(fixed), "front"))
         clutter = add_clutter(spec, "desk/clutter", self._desk.clutter)
         prepare(spec, spread)
@@ -146,6 +148,9 @@ class SO101Env(gymnasium.Env):
         """The name of the object to move."""
         self.solved_starts = 0
         """How many initial states the last reset passed over, because they met the goal."""
+        self.stage = 0
+        """How many of the task's goals have been reached, where it has several in order."""
+        self._last_stage = len(self._task.file.then) if isinstance(self._task, FileTask) else 0
         self._held_for = 0
         # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
@@ -182,7 +187,7 @@ class SO101Env(gymnasium.Env):
             for name, scale in scales.items()
         }
         self._sizes = sizes_of(self.extents)
-        self.solved_starts = 0
+        self.solved_starts = self.stage = 0
         while self.solved_starts < _SOLVED_TRIES:
             self._task.place_objects(self)
             if self._desk.first_pose:
@@ -237,6 +242,9 @@ class SO101Env(gymnasium.Env):
         if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
         self._held_for = self._held_for + 1 if self._task.goal_met(self) else 0
+        if self._held_for >= HOLD_STEPS and self.stage < self._last_stage:
+            self.stage += 1
+            self._held_for = 0
         success = self._held_for >= HOLD_STEPS
         terminated = success or self.watchdog.trips()
         return self._observation(self.render_on_step), float(success), terminated, False, {"is_success": success}
@@ -257,13 +265,13 @@ class SO101Env(gymnasium.Env):
     def close(self) -> None:
         self._renderer = None
 
-    def put(self, name: str, place: Sequence[float] | np.ndarray, yaw: float = 0.0) -> None:
-        """Stand an object on the table, with its middle over the (x, y) of `place`."""
+    def put(self, name: str, place: Sequence[float] | np.ndarray, yaw: float = 0.0, height: float = 0.0) -> None:
+        """Stand an object on the table, or so high above it, with its middle over the (x, y) of `place`."""
         extent = self.extents[name]
         turn = np.array(scene.yaw_quat(yaw))
         offset = np.empty(3)
         mujoco.mju_rotVecQuat(offset, extent.middle, turn)
-        self.set_pose(name, np.append(np.asarray(place) - offset[:2], -extent.low[2]), turn)
+        self.set_pose(name, np.append(np.asarray(place) - offset[:2], height - extent.low[2]), turn)
 
     def set_pose(self, name: str, position: np.ndarray, quat: np.ndarray) -> None:
         if (mocap := self.model.body(name).mocapid[0]) >= 0:
@@ -273,9 +281,9 @@ class SO101Env(gymnasium.Env):
             self.data.joint(name).qpos = [*position, *quat]
 
     def goal_on_arrays(self) -> Goal | None:
-        """The task's goal, unless Python code of the user's decides it."""
+        """The task's goal, unless Python code of the user's decides it, or there are several in order."""
         task = self._task
-        return task.file_goal if type(task) is FileTask and not task.file.python.goal_met else None
+        return task.file_goal if type(task) is FileTask and not (task.file.python.goal_met or task.file.then) else None
 
     def layout(self) -> Layout:
         """As of the last step or `mj_forward`."""

@@ -56,11 +56,12 @@ def pick(env: "SO101Env", name: str, carry: float, rng: np.random.Generator, aim
     aside = narrower - wider  # only one jaw moves
     aim = middle[:2] + rng.normal(0, aim_error, 2) + aside * np.array([np.cos(yaw), np.sin(yaw)])
     approach = aim + rng.normal(0, APPROACH_SPREAD, 2)
+    support = round(middle[2] - half[2], 3)  # how high it stands, on another object
     return [
-        Waypoint(np.append(approach, HOVER_HEIGHT + 2 * taller), yaw, jaw, 24),
-        Waypoint(np.append(aim, 0.04 + 2 * taller), yaw, jaw, 10),
-        Waypoint(np.append(aim, grasp), yaw, jaw, 10),
-        Waypoint(np.append(aim, grasp), yaw, closed, 10 + round(_STEPS_PER_METRE * narrower)),
+        Waypoint(np.append(approach, support + HOVER_HEIGHT + 2 * taller), yaw, jaw, 24),
+        Waypoint(np.append(aim, support + 0.04 + 2 * taller), yaw, jaw, 10),
+        Waypoint(np.append(aim, support + grasp), yaw, jaw, 10),
+        Waypoint(np.append(aim, support + grasp), yaw, closed, 10 + round(_STEPS_PER_METRE * narrower)),
         Waypoint(np.append(aim, carry), yaw, closed, 18),
     ]
 

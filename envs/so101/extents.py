@@ -65,7 +65,9 @@ def disagreement(model: mujoco.MjModel, name: str) -> str | None:
 
 def _geoms(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Masks of the object's geoms: all, those that collide, and those that are rendered."""
-    own = model.body_rootid[model.geom_bodyid] == model.body(name).id
+    body = model.body(name)
+    is_a_part = body.parentid[0] > 0  # such as a drawer's handle
+    own = (model.geom_bodyid if is_a_part else model.body_rootid[model.geom_bodyid]) == body.id
     solid = own & (model.geom_contype | model.geom_conaffinity).astype(bool)
     return own, solid, own & (model.geom_group < _SHOWN_GROUPS) & (model.geom_rgba[:, 3] > 0)
 
@@ -73,10 +75,12 @@ def _geoms(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray, np
 def _extent(model: mujoco.MjModel, name: str, geoms: np.ndarray) -> Extent:
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
-    origin = data.xpos[model.body(name).id]
+    origin = data.body(name).xpos
+    axes = data.body(name).xmat.reshape(3, 3) if model.body(name).parentid[0] else np.eye(3)
     points = np.concatenate(
         [
-            _outermost(model, geom, data.geom_xmat[geom].reshape(3, 3)) + (data.geom_xpos[geom] - origin)
+            _outermost(model, geom, axes.T @ data.geom_xmat[geom].reshape(3, 3))
+            + (data.geom_xpos[geom] - origin) @ axes
             for geom in np.flatnonzero(geoms).tolist()
         ]
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from flowrl.envs.so101 import scene
 from flowrl.envs.so101.layout import Box, Layout
+from flowrl.envs.so101.mechanisms import HANDLE, TRAY, part
 from flowrl.envs.so101.task_file import Condition, TaskFile
 
 HOLD_STEPS = 8
@@ -14,8 +15,11 @@ _RESTING = 0.004  # between an object's underside and what it is on
 
 
 class Goal:
-    def __init__(self, file: TaskFile) -> None:
-        self._conditions = file.goal
+    """The file's `goal` or, in a later `stage`, one of those that follow it."""
+
+    def __init__(self, file: TaskFile, stage: int = 0) -> None:
+        self._conditions = file.stages[stage]
+        self._jointed = file.jointed
         self._loose = [name for name, thing in file.objects.items() if not thing.fixed]
         self._open_boxes = {name for name, thing in file.objects.items() if thing.is_open_box}
 
@@ -27,7 +31,7 @@ class Goal:
     def is_met(self, layout: Layout) -> np.ndarray:
         met = np.array(True)
         for name, condition in self.conditions(layout.target):
-            met = met & self._holds(layout, layout[name], condition)
+            met = met & self._holds(layout, name, condition)
         return met
 
     def place(self, layout: Layout) -> np.ndarray:
@@ -41,12 +45,26 @@ class Goal:
         named = {name for moved, condition in conditions for name in (moved, condition.place)} - set(first.object)
         offsets = [layout[name].middle - layout.gripper.middle for name in self._loose if name in named]
         offsets += [place_for(layout, name, condition) - layout[name].middle for name, condition in conditions[1:]]
-        if not first.lifted and not first.inside:  # these goals ask for millimetres
+        for name, condition in conditions:
+            if condition.is_on_a_joint:
+                offsets += self._joint_state(layout, name)
+        if not first.lifted and not first.inside and not first.is_on_a_joint:  # these goals ask for millimetres
             offsets.append(np.tanh((self.place(layout) - layout[layout.target].middle) * 60) / 10)
         return [offset * 10 for offset in offsets]
 
-    def _holds(self, layout: Layout, thing: Box, condition: Condition) -> np.ndarray:
+    def _joint_state(self, layout: Layout, name: str) -> list[np.ndarray]:
+        handle = layout[part(name, HANDLE)]
+        offset = layout.gripper.in_its_frame(handle.middle - layout.gripper.middle)
+        position = layout.joint(self._jointed.index(name))
+        return [offset, np.tanh(offset * 60) / 10, np.stack([position, handle.pads / 20], axis=-1)]
+
+    def _holds(self, layout: Layout, name: str, condition: Condition) -> np.ndarray:
+        thing = layout[part(name, HANDLE) if condition.is_on_a_joint else name]
         holds = np.array(True)
+        if condition.joint_above is not None:
+            holds = holds & (layout.joint(self._jointed.index(name)) >= condition.joint_above)
+        if condition.joint_below is not None:
+            holds = holds & (layout.joint(self._jointed.index(name)) <= condition.joint_below)
         if condition.lifted:
             holds = holds & (thing.underside >= condition.lifted)
         if condition.held:
@@ -54,7 +72,7 @@ class Goal:
         if condition.released:
             holds = holds & (thing.pads == 0)
         if condition.place:
-            holds = holds & self._is_in_place(thing, layout[condition.place], condition)
+            holds = holds & self._is_in_place(thing, _place_in(layout, name, condition), condition)
         return holds
 
     def _is_in_place(self, thing: Box, place: Box, condition: Condition) -> np.ndarray:
@@ -76,9 +94,18 @@ class Goal:
         return is_sunk & (distance < half.min(-1) - scene.WALL)
 
 
+def inside_of(layout: Layout, name: str) -> str:
+    """A drawer's inside moves, so it has a box of its own."""
+    return part(name, TRAY) if part(name, TRAY) in layout else name
+
+
+def _place_in(layout: Layout, name: str, condition: Condition) -> Box:
+    return layout[inside_of(layout, condition.inside) if condition.inside else condition.place or name]
+
+
 def place_for(layout: Layout, name: str, condition: Condition) -> np.ndarray:
     """Where the object's middle should go."""
-    place = layout[condition.place or name].middle.copy()
+    place = _place_in(layout, name, condition).middle.copy()
     height = layout[name].half[..., 2] + (layout[condition.on_top_of].top if condition.on_top_of else 0)
     place[..., 2] = height + (condition.lifted + _ABOVE_THE_LIFT if condition.lifted else 0)
     return place

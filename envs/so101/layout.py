@@ -59,6 +59,12 @@ def add_sensors(spec: mujoco.MjSpec, names: Sequence[str]) -> None:
     add_contact("table", "base", _NET_FORCE)
 
 
+def add_joint_sensors(spec: mujoco.MjSpec, joints: Sequence[str]) -> None:
+    """They have to be the model's first sensors."""
+    for joint in joints:
+        spec.add_sensor(type=_KINDS.mjSENS_JOINTPOS, objtype=mujoco.mjtObj.mjOBJ_JOINT, objname=joint)
+
+
 def sizes_of(extents: Mapping[str, Extent]) -> np.ndarray:
     """(objects + 1, 2, 3): the middle and the half sides of each object, and then of the gripper, in its own frame."""
     return np.array([*((extent.middle, extent.half) for extent in extents.values()), (GRASP_POINT, np.zeros(3))])
@@ -70,6 +76,7 @@ class Layout:
     def __init__(self, names: Sequence[str], readings: np.ndarray, sizes: np.ndarray, target: str) -> None:
         self.target = target
         self._names = names
+        self._readings = readings
         batch = readings.shape[:-1]
         first_pad = -3 - len(_PADS) * len(names)
         first_pose = first_pad - 3 * len(_POSE) * (len(names) + 1)
@@ -85,6 +92,13 @@ class Layout:
     def __getitem__(self, name: str) -> Box:
         number = self._names.index(name)
         return self._box(number, self._pads[..., number])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def joint(self, number: int) -> np.ndarray:
+        """The position of one of the objects' joints, in the order of `add_joint_sensors`."""
+        return self._readings[..., number]
 
     @property
     def gripper(self) -> Box:

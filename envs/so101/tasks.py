@@ -1,4 +1,4 @@
-"""A task from a file: its initial states and its expert's plan, around its `Goal`."""
+"""A task from a file: its initial states, around its `Goal`."""
 
 import itertools
 import math
@@ -11,7 +11,11 @@ import numpy as np
 
 from flowrl.base.errors import require
 from flowrl.envs.so101 import expert
-from flowrl.envs.so101.goals import Goal, place_for
+from flowrl.envs.so101.goals import Goal, privileged_state
+from flowrl.envs.so101.layout import Layout, add_joint_sensors
+from flowrl.envs.so101.mechanisms import JOINT, part
+from flowrl.envs.so101.plans import plan_task
+from flowrl.envs.so101.supports import rest_on_its_support
 from flowrl.envs.so101.task_file import Condition, TaskFile, read_task
 from flowrl.envs.so101.things import add_thing
 
@@ -20,7 +24,6 @@ if TYPE_CHECKING:
 
 _TRIES = 1000
 SAMPLES = 20_000  # of all objects together, after which a reset gives up
-_CLEARANCE = 0.035  # of a carried object
 
 
 class FileTask:
@@ -33,7 +36,8 @@ class FileTask:
         self.samples_taken = 0  # in the last reset
         self._loose = [name for name, thing in self._things.items() if not thing.fixed]
         self._starts = {name: thing.start for name, thing in self._things.items() if thing.start}
-        self.file_goal = Goal(self.file)
+        self._stages = [Goal(self.file, stage) for stage in range(len(self.file.stages))]
+        self.file_goal = self._stages[0]
         for method in ("place_objects", "goal_met", "waypoints"):
             if name := getattr(self.file.python, method):
                 setattr(self, method, pkgutil.resolve_name(name))
@@ -41,18 +45,26 @@ class FileTask:
     def add_objects(self, spec: mujoco.MjSpec) -> None:
         for name, thing in self._things.items():
             add_thing(spec, name, thing)
+        add_joint_sensors(spec, [part(name, JOINT) for name in self.file.jointed])
         if self.file.python.add_objects:
             pkgutil.resolve_name(self.file.python.add_objects)(spec)
 
     def place_objects(self, env: "SO101Env") -> None:
         """The loose objects first, and then the fixed ones. If that leaves no room, all are sampled together."""
-        fixed = [name for name in self._things if name not in self._loose]
+        standing = [name for name, start in self._starts.items() if not start.support]
+        loose = [name for name in standing if name in self._loose]
+        fixed = [name for name in standing if name not in loose]
         self.samples_taken = 0
-        if not self._place_in_turn(env, [self._loose, fixed], _TRIES):
+        if not self._place_in_turn(env, [loose, fixed], _TRIES):
             require(
-                self._place_in_turn(env, [list(self._things)], SAMPLES),
+                self._place_in_turn(env, [standing], SAMPLES),
                 "The task's objects always overlap. Widen their `start` ranges, or lower `apart`.",
             )
+        for name, start in self._starts.items():
+            if start.joint:
+                env.data.joint(part(name, JOINT)).qpos = env.np_random.uniform(*start.joint)
+            if start.support:
+                rest_on_its_support(env, name, start)
 
     def _place_in_turn(self, env: "SO101Env", groups: list[list[str]], tries: int) -> bool:
         rng = env.np_random
@@ -92,37 +104,32 @@ class FileTask:
         return str(self._things[name].color)
 
     def conditions(self, env: "SO101Env") -> list[tuple[str, Condition]]:
-        return self.file_goal.conditions(env.target)
+        """Of all stages, in order, each with the name of the object that it is about."""
+        stages = enumerate(self._stages)
+        return [each for stage, goal in stages for each in goal.conditions(self._target(env, stage))]
+
+    def _target(self, env: "SO101Env", stage: int) -> str:
+        return self.file.stages[stage][0].object[0] if stage else env.target
+
+    def _layout(self, env: "SO101Env", stage: int) -> Layout:
+        layout = env.layout()
+        layout.target = self._target(env, stage)
+        return layout
 
     def goal_met(self, env: "SO101Env") -> bool:
-        return bool(self.file_goal.is_met(env.layout()))
+        return bool(self._stages[env.stage].is_met(self._layout(env, env.stage)))
 
     def goal(self, env: "SO101Env") -> np.ndarray:
         return self.file_goal.place(env.layout())
 
     def other_state(self, env: "SO101Env") -> list[np.ndarray]:
-        return self.file_goal.other_state(env.layout())
+        """With goals in order, also the state of each later one, and which of them have been reached."""
+        state = self.file_goal.other_state(env.layout())
+        for stage, goal in enumerate(self._stages[1:], 1):
+            layout = self._layout(env, stage)
+            state.append(privileged_state(layout, goal.place(layout), 0, goal.other_state(layout)))
+            state.append(np.array([env.stage >= stage], float))
+        return state
 
     def waypoints(self, env: "SO101Env", rng: np.random.Generator, aim_error: float) -> list[expert.Waypoint]:
-        plan: list[expert.Waypoint] = []
-        layout = env.layout()
-        for name, condition in self.conditions(env):
-            goal = place_for(layout, name, condition)
-            sharing = [other for other in self._goal if condition.inside and other.inside == condition.inside]
-            if len(sharing) > 1:  # side by side, not on a heap
-                angle = 2 * np.pi * sharing.index(condition) / len(sharing)
-                goal[:2] += 0.35 * env.extents[str(condition.inside)].half[:2] * (np.sin(angle), np.cos(angle))
-            if self.file.expert == "push":
-                plan += expert.push(env, name, goal, rng, aim_error)
-                plan += [expert.retreat(plan[-1])] * (len(self._goal) > 1 or condition.released)
-                continue
-            obstacle = float(layout[condition.place].top) if condition.place else 0
-            carry = max(expert.CARRY_HEIGHT, goal[2] + 0.015, obstacle + env.extents[name].half[2] + _CLEARANCE)
-            plan += expert.pick(env, name, carry, rng, aim_error)
-            if condition.place:
-                rim = obstacle + 0.02 if condition.inside else 0
-                drop = max(rim, goal[2] + 0.006)
-                plan += expert.place(goal, carry, drop, not condition.held, rng, aim_error, closed=plan[-1].jaw)
-                if not condition.held and (len(self._goal) > 1 or not condition.inside):
-                    plan.append(expert.retreat(plan[-1]))
-        return plan
+        return plan_task(env, self.file, self.conditions(env), rng, aim_error)

@@ -7,6 +7,7 @@ import numpy as np
 
 from flowrl.base.errors import FlowRLError, require
 from flowrl.envs.so101.extents import require_plausible_size, vertices_of
+from flowrl.envs.so101.mechanisms import add_button, add_drawer, name_the_parts
 from flowrl.envs.so101.scene import add_container, add_open_box
 from flowrl.envs.so101.task_file import Thing
 
@@ -38,6 +39,10 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
         body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(*half, 0), **(_ROLLING if thing.lying else {}), **common)
     elif thing.shape == "mark":
         body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(*half, 0.0005, 0), contype=0, conaffinity=0, **common)
+    elif thing.shape == "drawer":
+        add_drawer(spec, body, thing)
+    elif thing.shape == "button":
+        add_button(spec, body, thing)
     elif thing.is_open_box:
         add_open_box(body, thing.size, thing.rgba, None if thing.fixed else thing.mass)
     elif thing.shape == "container":
@@ -46,6 +51,8 @@ def add_thing(spec: mujoco.MjSpec, name: str, thing: Thing) -> None:
         _add_mesh(spec, body, thing, common)
     else:
         theirs = _read_mjcf(name, thing)
+        if thing.joint:
+            name_the_parts(theirs, name, thing.joint)
         body.add_frame(quat=turn).attach_body(theirs.bodies[1], f"{name}/", "")
 
 

@@ -1,5 +1,6 @@
 """Tries a user's task before any time is spent on it: can it be reset, is it solved already, and can it be done?"""
 
+import itertools
 from typing import TYPE_CHECKING
 
 import mujoco
@@ -9,6 +10,7 @@ from flowrl.base.errors import require
 from flowrl.envs.so101.extents import disagreement
 from flowrl.envs.so101.goals import place_for
 from flowrl.envs.so101.kinematics import gripper_pose, solve_pose, yaw_matrix
+from flowrl.envs.so101.mechanisms import HANDLE, JOINT, part
 from flowrl.envs.so101.task_file import TaskFile
 from flowrl.envs.so101.tasks import SAMPLES, FileTask
 
@@ -25,7 +27,7 @@ _MANY = 0.1  # of the initial states
 
 def try_task(env: "SO101Env", task: FileTask) -> list[str]:
     """Refuses a task that cannot be done, and returns warnings about one that may not be what was meant."""
-    warnings = [disagreement(env.model, name) for name in env.extents]
+    warnings = [disagreement(env.model, name) for name in env.extents if not name.endswith(part("", HANDLE))]
     if not task.file.python.goal_met:
         _check_sizes(env, task.file)
     solved = []
@@ -54,8 +56,15 @@ def try_task(env: "SO101Env", task: FileTask) -> list[str]:
 
 
 def _check_sizes(env: "SO101Env", task: TaskFile) -> None:
-    for condition in task.goal:
+    for name, thing in task.objects.items():
+        for position in (thing.start and thing.start.joint) or ():
+            _check_in_range(env, name, f"objects.{name}.start.joint", position)
+    for condition in itertools.chain(*task.stages):
         for name in condition.object:
+            if condition.is_on_a_joint:
+                for key in condition.model_fields_set & {"joint_above", "joint_below"}:
+                    _check_in_range(env, name, key, getattr(condition, key))
+                continue
             sides = np.sort(2 * env.extents[name].half)
             width = 2 * env.extents[name].half[:2].min()
             is_solid = task.objects[name].shape not in (None, "container")  # or the jaws might take it by a part
@@ -73,13 +82,22 @@ def _check_sizes(env: "SO101Env", task: TaskFile) -> None:
                 )
 
 
+def _check_in_range(env: "SO101Env", name: str, key: str, position: float | None) -> None:
+    joint = env.model.joint(part(name, JOINT))
+    low, high = joint.range
+    require(
+        position is None or not joint.limited[0] or low <= position <= high,
+        f"{key} is {position}, but the joint of {name} goes from {low:.3g} to {high:.3g}. Give metres or radians.",
+    )
+
+
 def _out_of_reach(env: "SO101Env", task: FileTask) -> str | None:
     scratch = mujoco.MjData(env.model)
     for name, condition in task.conditions(env):
-        for what, point in (
-            (f"objects.{name}", env.middle(name)),
-            (f"The goal of {name}", place_for(env.layout(), name, condition)),
-        ):
+        points = {f"objects.{name}": env.middle(name), f"The goal of {name}": place_for(env.layout(), name, condition)}
+        if condition.is_on_a_joint:
+            points = {f"The handle of {name}": env.middle(part(name, HANDLE))}
+        for what, point in points.items():
             scratch.qpos[:6] = (np.arctan2(-point[1], point[0]).clip(-1.9, 1.9), -0.55, 0.35, 1.45, 0, 0.3)
             angles = solve_pose(env.model, scratch, point, yaw_matrix(np.arctan2(point[1], point[0])))
             miss = np.linalg.norm(gripper_pose(env.model, scratch, angles)[0] - point)

@@ -92,7 +92,7 @@ class ArmBatch:
         env = self._env
         env.begin(seed)
         servos = env.servos
-        row = np.zeros((), self._rows.dtype)
+        row: np.ndarray = np.zeros((), self._rows.dtype)
         mujoco.mj_getState(env.model, env.data, row["physics"], _PHYSICS)
         mujoco.mj_getState(env.model, env.data, row["fixtures"], _FIXTURES)
         row["readings"] = env.data.sensordata
@@ -107,7 +107,7 @@ class ArmBatch:
         by_target = defaultdict(list)
         for slot in commands:
             by_target[self._episodes[slot][1].target].append(slot)
-        reports = {}
+        reports: dict[int, Report] = {}
         for target, slots in by_target.items():
             began = time.perf_counter()
             steps_before = self._rows["step"][slots]

@@ -113,7 +113,7 @@ def _libero_recipe(config: LeRobotConfig) -> EnvRecipe:
     recipe = replace(_suite_recipe(config), prepare=fetch_scenes)
     if config.privileged is not None or config.package or not can_play(config.options):
         return recipe
-    mapping = {"options": config.options} | _drawing(config)
+    mapping: dict[str, Any] = {"options": config.options} | _drawing(config)
     recipe = replace(recipe, make_env=functools.partial(LiberoSuite, max_steps=config.max_steps, **mapping))
     if not _drawing(config):
         return recipe

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from flowrl.base.errors import require
 from flowrl.base.files import write_atomically
 from flowrl.data.agreement import possible_units
 from flowrl.data.dataset import Dataset
@@ -43,6 +44,11 @@ def fit_twin(dataset: Dataset, task_file: str, hints: SO101Config, episodes: int
     """`hints` may give the units, the meshes, and the cameras' mounts and rough poses."""
     began = time.perf_counter()
     task = read_partial_task(task_file)
+    require(
+        not (task.jointed or task.then or any(thing.start and thing.start.support for thing in task.objects.values())),
+        f"flowrl.match cannot yet fit a task with a joint, with `then`, or whose objects start in or on others. "
+        f"Remove those from {task_file}, or describe the desk in an env file of your own.",
+    )
     motions, units = read_motions(dataset, task, hints, episodes)
     log.info("Fitting the servos.")
     servos = fit_servos(motions)

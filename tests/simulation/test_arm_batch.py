@@ -58,6 +58,7 @@ def outcomes(rollout):
     "settings",
     [
         *([f"env.task={TASK_FILES / name}.yaml"] for name in ("pick", "pick_color", "place", "push", "stack")),
+        ["env=so101_drawer"],
         [*OWNERS, "env.units=range"],
     ],
 )

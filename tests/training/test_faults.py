@@ -131,7 +131,9 @@ class Planted:
         return os.mkdir, ("planted",)
 
 
-@pytest.mark.parametrize(("state", "message"), [({"format_version": 99}, "Upgrade flowrl"), (Planted(), "not flowrl's")])
+@pytest.mark.parametrize(
+    ("state", "message"), [({"format_version": 99}, "Upgrade flowrl"), (Planted(), "not flowrl's")]
+)
 def test_a_foreign_state_is_refused_and_not_executed(tiny, finished, refused, state, message):
     torch.save(state, finished / "last/rl_state.pt")
     assert message in refused("train", *arguments(tiny, finished, "run.resume=true"))

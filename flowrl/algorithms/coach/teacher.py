@@ -69,7 +69,9 @@ class Teacher(nn.Module):
     shapes: Tensor
     sigma: Tensor
 
-    def __init__(self, inputs: int, state_size: int, positions: int, joints: int, sign_actions: Sequence[int] = ()) -> None:
+    def __init__(
+        self, inputs: int, state_size: int, positions: int, joints: int, sign_actions: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self._chunk_shape = (positions, joints)
         self._is_sign = torch.tensor([joint in sign_actions for joint in range(joints)])
