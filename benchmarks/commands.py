@@ -33,13 +33,15 @@ class Bench:
         """What `flowrl.eval` finds."""
         return json.loads((self.flowrl("eval", name, *settings) / "eval.json").read_text())
 
-    def lerobot_eval(self, name: str, run: str, checkpoint: Path, episodes: int, seed: int) -> list[bool]:
+    def lerobot_eval(
+        self, name: str, run: str, checkpoint: Path, episodes: int, seed: int, batch: int = 10
+    ) -> list[bool]:
         """Play `checkpoint` with the command that this `run` printed. Returns each start's outcome."""
         printed = next(line for line in reversed(self.log(run).splitlines()) if "lerobot-eval " in line)
         variables, _, flags = printed.partition("lerobot-eval ")
         env = [flag for flag in shlex.split(flags) if flag.startswith(("--env.", "--eval.max_episode_steps"))]
         ours = [f"--policy.path={checkpoint}", f"--eval.n_episodes={episodes}", f"--seed={seed}"]
-        ours += [f"--eval.batch_size={min(10, episodes)}", "--eval.use_async_envs=false"]
+        ours += [f"--eval.batch_size={min(batch, episodes)}", "--eval.use_async_envs=false"]
         program = str(Path(sys.executable).with_name("lerobot-eval"))
         self._once(name, variables + shlex.join([program, *env, *ours, f"--output_dir={self.folder / name}"]))
         tasks = json.loads((self.folder / name / "eval_info.json").read_text())["per_task"]

@@ -13,18 +13,23 @@ MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000
 SEARCH_SEED = 900_000
 
 
-def fair_start(bench: Bench, env: list[str], cloning: Sequence[str], effort: float) -> tuple[Path, dict[str, Any]]:
-    """Bisect how much the policy is taught: more demonstrations or, where a single one is enough, fewer steps on it."""
-    dataset = bench.flowrl("demos", "demos", *env, f"episodes={MOST_DEMONSTRATIONS}")
+def fair_start(
+    bench: Bench, env: list[str], cloning: Sequence[str], effort: float, tasks: int = 1, judged_in: Sequence[str] = ()
+) -> tuple[Path, dict[str, Any]]:
+    """Bisect how much the policy is taught: more demonstrations or, where a single one is enough, fewer steps on it.
+
+    `effort` is for each of the env's `tasks`. The clones play in `judged_in`, if that is another env.
+    """
+    dataset = bench.flowrl("demos", "demos", *env, f"episodes={tasks * MOST_DEMONSTRATIONS}")
     fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
     low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
     for _ in range(10):
-        episodes = max(1, min(round(effort), MOST_DEMONSTRATIONS))
-        steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40))
+        episodes = tasks * max(1, min(round(effort), MOST_DEMONSTRATIONS))
+        steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40) * math.sqrt(tasks))
         name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}")
         start = bench.flowrl("starter", name, f"dataset={dataset}", *recipe, *cloning)
         trial = ("eval.episodes=64", f"eval.first_seed={SEARCH_SEED}", "eval.zero_noise=false", "eval.videos=0")
-        found = bench.success(f"{name}_trial", *env, f"policy.path={start}", *trial)["policy"]
+        found = bench.success(f"{name}_trial", *(judged_in or env), f"policy.path={start}", *trial)["policy"]
         share = found["successes"] / found["episodes"]
         tried[start] = {"demonstrations": episodes, "steps": steps, "trial_success": share}
         tried[start]["steps_to_success"] = round((found["seconds_to_success"] or 1) * fps)

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from commands import TEST_SEED, Bench, cost, figures, percent, report
+from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
 from fair_start import fair_start
 
 
@@ -30,7 +30,7 @@ def main() -> None:
         "start": recipe | figures(before),
         "zero_noise": zero_noise,
     }
-    report(result | {"coach": cost(run) | figures(after)}, flags.json)
+    report(result | {"coach": cost(run) | figures(after)} | provenance(), flags.json)
 
 
 if __name__ == "__main__":
