@@ -19,6 +19,8 @@ _IMAGE = "observation.image"
 _IMAGES = "observation.images."
 _STATE = "observation.state"
 _SUITE_STATE_SIZE = 1024  # tasks have different objects, so their states are padded to one size
+_MOST_PARKED = 5  # simulators, besides the present one
+_OF_A_TASK = ("_env", "_spy", "simulator", "_paint", "_switch", "_max_episode_steps")
 
 
 class _Spy(gymnasium.Wrapper):
@@ -40,7 +42,7 @@ class _Spy(gymnasium.Wrapper):
 
 
 class LeRobotSuite(ForeignEnv):
-    """Seeds go round the tasks in turn. Only the present task's simulator is kept, since each may be large.
+    """Seeds go round the tasks in turn. A simulator may be large, so only a few are kept.
 
     Args:
         kind: What `lerobot-eval` takes as ``--env.type``.
@@ -82,6 +84,8 @@ class LeRobotSuite(ForeignEnv):
         self._tasks = [(suite, number) for suite, tasks in suites.items() for number in tasks]
         self._config = config
         self._current = self._tasks[0]
+        self._parked: dict[tuple[str, int], dict[str, Any]] = {}
+        self._has_changed = False
         self._max_steps = max_steps
         self._env, *others = (env for tasks in suites.values() for env in tasks.values())
         for env in others:
@@ -117,22 +121,33 @@ class LeRobotSuite(ForeignEnv):
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
-        from lerobot.envs import make_task_env
-
         super().reset(seed=seed)
         number = (seed or 0) % self.task_count
         wanted = self._tasks[number]
         if wanted != self._current:
-            self.close()
-            self._env = make_task_env(self._config, *wanted)
-            self._current = wanted
-            self._reach_in()
+            self._change_task(wanted)
         claim_context(self._spy)
         self._let_draw(self.render_on_reset)
         observation, _ = self._env.reset(seed=[seed])
         self.task = self.task_names[number]
         self.task_description = self._instruction or self._env.call("task_description")[0]
         return self._observation(observation), {}
+
+    def _change_task(self, wanted: tuple[str, int]) -> None:
+        """The first change is that of a slot to its own task. An env that changes again is going round them."""
+        from lerobot.envs import make_task_env
+
+        if self._has_changed and len(self._parked) < _MOST_PARKED:
+            self._parked[self._current] = {name: getattr(self, name) for name in _OF_A_TASK}
+        else:
+            self._close_the_present()
+        self._has_changed = True
+        self._current = wanted
+        if wanted in self._parked:
+            vars(self).update(self._parked.pop(wanted))
+        else:
+            self._env = make_task_env(self._config, *wanted)
+            self._reach_in()
 
     def step(self, action: np.ndarray) -> tuple[dict, float, bool, bool, dict]:
         command = action[None]
@@ -177,6 +192,12 @@ class LeRobotSuite(ForeignEnv):
         return picture
 
     def close(self) -> None:
+        self._close_the_present()
+        while self._parked:
+            vars(self).update(self._parked.popitem()[1])
+            self._close_the_present()
+
+    def _close_the_present(self) -> None:
         claim_context(self._spy)
         self._spy = None
         self._env.close()

@@ -113,6 +113,15 @@ def push():
     simulator.close()
 
 
+def test_an_env_that_goes_round_a_suite_keeps_its_simulators():
+    suite = LeRobotSuite("metaworld", {"task": "push-v3,reach-v3"}, look="lean")
+    seen = [(suite.reset(seed=seed)[0]["pixels"], suite.simulator) for seed in (1, 2, 1, 2)]
+    suite.close()
+    for (first, built), (again, kept) in zip(seen[:2], seen[2:], strict=True):
+        assert kept is built
+        np.testing.assert_array_equal(first, again)
+
+
 def test_metaworlds_state_has_this_episodes_goal_and_its_first_frame_too(push):
     simulator, spec = push
     assert not spec.warnings
