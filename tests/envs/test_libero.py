@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from lerobot.policies.factory import make_pre_post_processors
 
 from flowrl import api
 from flowrl.config import build
@@ -13,8 +14,10 @@ from flowrl.envs.libero.env import LiberoSuite
 from flowrl.envs.libero.install import fetch_scenes
 from flowrl.reports.summary import Summary
 from flowrl.simulation.simulator import Simulator
+from flowrl.starter.model import small_smolvla
+from models import BACKBONE, SMOLVLA
 from support.commands import run_command, stock
-from support.models import save_smolvla
+from support.models import save_smolvla, unit_stats
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("libero"), reason="needs the extra libero")
 SMALL = {"observation_height": 64, "observation_width": 64}
@@ -124,3 +127,22 @@ def test_one_iteration_and_lerobot_eval(tmp_path, capsys, look):
     command = capsys.readouterr().out.splitlines()[-1]
     stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
+
+
+@pytest.mark.full_size
+def test_a_policy_of_smolvla_liberos_shape_with_liberos_own_pictures(tmp_path, capsys):
+    """Like the published one, it declares a state of 6 and has statistics for 8."""
+    shape = {"chunk_size": 50, "n_action_steps": 10, "load_vlm_weights": True} | SMOLVLA
+    policy = small_smolvla(BACKBONE, ("image", "image2"), 6, 7, 256, resize_imgs_with_padding=(512, 512), **shape)
+    for part in (policy, *make_pre_post_processors(policy.config, dataset_stats=unit_stats(8, 7))):
+        part.save_pretrained(tmp_path / "policy")
+    del policy, part
+    env = ["env=libero", "env.options.task=libero_object", "+env.options.task_ids=[0]", "env.max_steps=10"]
+    budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
+    budget += ["env.workers=0", "env.batch=2", "eval.zero_noise=false", "eval.as_trained=false"]
+    algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
+    assert run_command("train", ["policy.path=policy", "run.dir=run", *env, *budget, *algo]) == 0
+    command = capsys.readouterr().out.splitlines()[-1]
+    assert "--env.type=libero " in command
+    stock(f"{command} --output_dir=out", tmp_path / "elsewhere")
+    assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 1
