@@ -68,6 +68,7 @@ def main() -> None:
         theirs.step(action)
     milliseconds = {name: 1000 * total / steps for name, total in seconds.items()}
     milliseconds["lerobot"] = 1000 * (time.process_time() - began) / DRAWN_STEPS
+    theirs.close()
     result = {"task": flags.task, "episodes": flags.episodes, "steps": steps, "ms_per_step": milliseconds}
     report(result | {"practice_over_mujoco": seconds["practice"] / seconds["mujoco"]} | provenance(), flags.json)
 
