@@ -44,7 +44,7 @@ class SO101EnvConfig(_GymEnvConfig):
 
     def sim_settings(self) -> dict[str, Any]:
         names = tuple(f"{joint}.pos" for joint in JOINTS)
-        return super().sim_settings() | {"state_names": names, "action_names": names, "robot_type": "so101_follower"}
+        return super().sim_settings() | {"state_names": names, "action_names": names, "robot_type": "so_follower"}
 
 
 for _name, _gym_name in TASKS.items():

@@ -27,7 +27,7 @@ from flowrl.config.schema import read_run
 from flowrl.evaluation.parity import action_error, survival
 from flowrl.evaluation.scoring import ScoringConfig, evaluate
 from flowrl.reports import summary
-from flowrl.reports.lerobot_command import lerobot_eval_command
+from flowrl.reports.lerobot_command import lerobot_eval_command, lerobot_rollout_commands
 from flowrl.reports.model_card import ExportReport, by_task, findings, model_card
 from flowrl.reports.plots import plot_tasks
 from flowrl.rewards.settings import RewardConfig
@@ -84,8 +84,9 @@ def export(config: ExportConfig) -> ExportReport:
         report = _measure(player, adapter, StockPolicy(partial, adapter), start, config.eval)
         if start is not None:
             report = _with_baseline(report, player, run, replace(config, env=env), start)
-        command = lerobot_eval_command(partial, build.recipe(env), env.batch, config.eval, pool.spec, portable=True)
-        card = model_card(report, adapter.config.type, command)
+        recipe = build.recipe(env)
+        command = lerobot_eval_command(partial, recipe, env.batch, config.eval, pool.spec, portable=True)
+        card = model_card(report, adapter.config.type, command, lerobot_rollout_commands(partial, recipe, pool.spec))
         write_atomically(partial / "README.md", card)
         plot_tasks(partial, report.before_rl, report.stock)
         write_atomically(partial / "export.json", report.as_dict())

@@ -80,7 +80,7 @@ def run(config: RobustnessConfig) -> Robustness:
                 if stock is None:
                     adapter = build.adapter(policy, pool.spec)
                     stock = StockPolicy.of(adapter)
-                if deployment.rtc and stock.has_relative_actions:
+                if deployment.rtc and adapter.checkpoint.processors.has_relative_actions:
                     continue
                 actor = deployed_actor(stock, adapter, deployment)
                 outcomes = evaluate(build.evaluation_player(pool, config.reward), actor, env_seeds).outcomes

@@ -68,6 +68,12 @@ class Adapter(ABC):
         """How many of the `length` positions a demonstration gives actions for."""
         return self.length
 
+    def over_the_whole_chunk(self) -> Self:
+        """A view with the same weights that computes every position, for losses that cover them all."""
+        view = copy.copy(self)
+        view.length = max(self.length, self.config.chunk_size)
+        return view
+
     @abstractmethod
     def encode(self, batch: dict[str, Any]) -> Encoded:
         """Run the backbone on a preprocessed batch."""

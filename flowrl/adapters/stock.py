@@ -98,7 +98,3 @@ class StockPolicy:
         if self.policy.config.use_amp or getattr(self.policy.config, "use_bf16", False) or not self.in_fp32:
             return "16 bits"
         return "TF32" if self._device.type == "cuda" else "fp32"
-
-    @property
-    def has_relative_actions(self) -> bool:
-        return any("Relative" in type(step).__name__ and getattr(step, "enabled", True) for step in self._pre.steps)

@@ -72,7 +72,7 @@ class DemonstrationLoss(FlowMatchingLoss):
         trained = len(logs) - min(len(logs) - 1, math.ceil(config.held_out * len(logs)))
         side = max(getattr(adapter.config, "resize_imgs_with_padding", None) or [0])
         store, stride = _sized_store(config, setup, dataset, logs, cameras, side)
-        super().__init__(adapter, store, config.batch, setup.memory.micro_batch_gb)
+        super().__init__(adapter.over_the_whole_chunk(), store, config.batch, setup.memory.micro_batch_gb)
 
         def read(episodes: list[Log]) -> None:
             mine = episodes[world.rank :: world.size]

@@ -12,7 +12,6 @@ from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
 from flowrl.algorithms.distillation.dataset import RecordingActor
 from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
-from flowrl.algorithms.distillation.label_loss import Labels
 from flowrl.base.errors import require_within
 from flowrl.rollout.actors import Explorer
 from flowrl.rollout.player import Stop
@@ -54,7 +53,8 @@ class Imitation(Algorithm[Rollout]):
             return {}
         age = decisions.iteration[decisions.reward > 0].max() - decisions.iteration
         priority = decisions.reward.clamp_min(self._config.failure_weight) * self._config.recency ** age.clamp_min(0)
-        return self._distiller.distil(Labels(decisions.row, decisions.chunk, decisions.executed, priority), iteration)
+        labels = self._distiller.labels(decisions, decisions.chunk, decisions.executed, priority)
+        return self._distiller.distil(labels, iteration)
 
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
         return self._distiller.probe(rollout, iterations, episodes)

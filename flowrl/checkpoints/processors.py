@@ -91,6 +91,10 @@ class Processors:
             renamed = {names.get(key, key): value for key, value in (stats or stats_of(step)).items()}
             pipeline.steps[index] = dataclasses.replace(step, features=features, stats=renamed)
 
+    @property
+    def has_relative_actions(self) -> bool:
+        return any("Relative" in type(step).__name__ and getattr(step, "enabled", True) for step in self.pre.steps)
+
     def anchor_relative_actions(self, states: Tensor) -> None:
         """Tell the postprocessor what relative actions refer to, as running the whole preprocessor would."""
         for step in self.pre.steps:

@@ -18,9 +18,10 @@ class DeploymentConfig:
     delay: int = 0  # the inference latency in steps; the previous chunk keeps executing meanwhile
     rtc: bool = False  # lerobot's real-time chunking, which steers each chunk to continue the previous one
     rtc_horizon: int = 10  # its execution_horizon
+    queue_threshold: int = 30  # with rtc, as in lerobot-rollout: the policy is queried when so many actions are left
 
     def __post_init__(self) -> None:
-        require_within("deploy", self, delay=(0, 1000), rtc_horizon=(1, 1000))
+        require_within("deploy", self, delay=(0, 1000), rtc_horizon=(1, 1000), queue_threshold=(0, 1000))
 
 
 def require_long_chunks(size: int, delay: int, setting: str) -> None:
@@ -35,16 +36,22 @@ def deployed_actor(stock: StockPolicy, adapter: Adapter, config: DeploymentConfi
 
 
 class _LateActor(StockActor):
-    """It is queried every `n_action_steps`, or sooner where the chunk would run out. Only the first is waited for."""
+    """Only its first chunk is waited for.
+
+    With real-time chunking it is queried as `lerobot-rollout` does it, which ignores `n_action_steps`. Without, it is
+    queried every `n_action_steps`. Either is sooner where the chunk would run out.
+    """
 
     def __init__(self, stock: StockPolicy, adapter: Adapter, config: DeploymentConfig, zero_noise: bool) -> None:
         super().__init__(stock, adapter, zero_noise)
         size = adapter.config.chunk_size
         self._config = config
-        self._period = min(max(adapter.executed, config.delay), size - max(config.delay, 1))
+        wanted = size - config.queue_threshold if config.rtc else adapter.executed
+        self._horizon = min(config.rtc_horizon, size)
+        self._period = min(max(wanted, config.delay, 1), size - max(config.delay, 1))
         require_long_chunks(size, config.delay, "deploy.delay")
         require(
-            not (config.rtc and stock.has_relative_actions),
+            not (config.rtc and adapter.checkpoint.processors.has_relative_actions),
             "deploy.rtc is not built for a policy with relative actions. Use deploy.delay alone.",
         )
         self._left_over: dict[Start, tuple[Tensor, np.ndarray]] = {}  # normalised, and in the env's units
@@ -59,7 +66,9 @@ class _LateActor(StockActor):
             before = [self._left_over[start] for start in starts] if begun[rows[0]] else []
             guide = None
             if before and config.rtc:
-                guide = Guide(torch.stack([old for old, _ in before]), config.delay, config.rtc_horizon)
+                left_over = torch.stack([old for old, _ in before])
+                held = torch.arange(self._horizon).clamp_max(left_over.shape[1] - 1)  # as lerobot pads it
+                guide = Guide(left_over[:, held], config.delay, self._horizon)
             seen = {key: values[rows] for key, values in observations.seen.items()}
             instructions = [observations.instructions[row] for row in rows]
             normalised, actions = self._stock.whole_chunks(seen, instructions, latent[rows], guide)

@@ -1,20 +1,26 @@
-"""The stock command that evaluates a checkpoint as flowrl did."""
+"""The stock commands that evaluate a checkpoint as flowrl did, and that run it on an arm."""
 
 import json
 import math
 import os
 import re
 import shlex
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from flowrl.checkpoints.checkpoint import BACKBONE
 from flowrl.checkpoints.locate import read_json
+from flowrl.data.recordings import camera_name
 from flowrl.evaluation.scoring import ScoringConfig
 from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.recipes import EnvRecipe
+
+_CAMERA_WIDTH = 640
+_LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's units
 
 
 def lerobot_eval_command(
@@ -29,17 +35,13 @@ def lerobot_eval_command(
     per_task = math.ceil(scoring.episodes / (spec.task_count if spec and env.counts_by_task else 1))
     evaluation = {"n_episodes": per_task, "batch_size": min(per_task, batch, 10)} | env.lerobot_eval
     shown = Path("PATH") if portable else checkpoint
-    options: dict[str, object] = {}
-    if (checkpoint / BACKBONE).is_dir():  # the path in its config goes stale when it is moved
-        options["policy.vlm_model_name"] = str(shown / BACKBONE)
+    options = _backbone_of(checkpoint, shown)
     if (checkpoint / "config.json").is_file() and (read_json(checkpoint / "config.json").get("rtc_config") or {}).get(
         "enabled"
     ):
         options["policy.rtc_config.enabled"] = False  # lerobot-eval cannot play with real-time chunking
     options |= {f"env.{key}": value for key, value in env.lerobot_env.items()}
     options |= {f"eval.{key}": value for key, value in evaluation.items()} | {"seed": scoring.first_seed}
-    flags = [f"--policy.path={shown}"]  # the one option that lerobot takes as it stands
-    flags += [f"--{key}={_as_draccus_reads(value)}" for key, value in options.items() if value is not None]
 
     needs_telling = not env.finds_opengl and (spec is None or spec.renderer)
     variables = {
@@ -47,7 +49,45 @@ def lerobot_eval_command(
         "PYTHONPATH": not portable and _home(env.module),
     }
     assignments = [f"{name}={shlex.quote(str(value))}" for name, value in variables.items() if value]
-    return " ".join([*assignments, shlex.join(["lerobot-eval", *flags])])
+    return " ".join([*assignments, _command("lerobot-eval", shown, options)])
+
+
+@dataclass(frozen=True)
+class RolloutCommands:
+    simulated: str
+    real: str
+
+
+def lerobot_rollout_commands(checkpoint: Path, env: EnvRecipe, spec: EnvSpec) -> RolloutCommands | None:
+    """For an SO-101, in units that a real one has. They differ only in the robot, and name the checkpoint as PATH."""
+    if spec.units not in ("degrees", "range"):
+        return None
+    cameras = {
+        camera_name(key): {"type": "opencv", "index_or_path": number, "fps": round(spec.fps)}
+        | {"width": _CAMERA_WIDTH, "height": round(_CAMERA_WIDTH * height / width)}
+        for number, (key, (height, width, _)) in enumerate(spec.cameras.items())
+    }
+    real = {"type": "so101_follower", "port": "PORT", "id": "NAME", "use_degrees": spec.units == "degrees"}
+    real |= {"max_relative_target": _LARGEST_STEP, "cameras": cameras}
+    simulated = {"type": "sim"} | {f"env.{key}": value for key, value in env.lerobot_env.items()}
+
+    def command(robot: dict[str, Any]) -> str:
+        options = _backbone_of(checkpoint, Path("PATH")) | {"task": spec.instruction, "fps": round(spec.fps)}
+        options |= {f"robot.{key}": value for key, value in robot.items()}
+        return _command("lerobot-rollout", Path("PATH"), options)
+
+    return RolloutCommands(command(simulated), command(real))
+
+
+def _backbone_of(checkpoint: Path, shown: Path) -> dict[str, object]:
+    """The path in its config goes stale when it is moved."""
+    return {"policy.vlm_model_name": str(shown / BACKBONE)} if (checkpoint / BACKBONE).is_dir() else {}
+
+
+def _command(program: str, checkpoint: Path, options: dict[str, object]) -> str:
+    flags = [f"--policy.path={checkpoint}"]  # the one option that lerobot takes as it stands
+    flags += [f"--{key}={_as_draccus_reads(value)}" for key, value in options.items() if value is not None]
+    return shlex.join([program, *flags])
 
 
 def _home(module: str | None) -> str | None:

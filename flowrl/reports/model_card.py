@@ -9,6 +9,7 @@ from flowrl.base.rates import Change
 from flowrl.base.results import Result
 from flowrl.evaluation.parity import Survival
 from flowrl.evaluation.scoring import Score
+from flowrl.reports.lerobot_command import RolloutCommands
 from flowrl.reports.plots import TASKS_PLOT
 
 
@@ -52,7 +53,7 @@ def by_task(report: ExportReport) -> list[str]:
     ]
 
 
-def model_card(report: ExportReport, kind: str, command: str) -> str:
+def model_card(report: ExportReport, kind: str, command: str, rollout: RolloutCommands | None = None) -> str:
     header = {"library_name": "lerobot", "pipeline_tag": "robotics", "tags": ["lerobot", kind, "flowrl"]}
     tasks = ""
     if lines := by_task(report):
@@ -76,6 +77,21 @@ The starts are env seeds from {report.first_seed} on, which flowrl never trains 
 {tasks}Nothing here was measured on a real robot. To evaluate it again, with a local copy as PATH:
 
 {_verbatim(command, "bash")}
+{_running(rollout) if rollout else ""}"""
+
+
+def _running(rollout: RolloutCommands) -> str:
+    return f"""
+## Running it
+
+Rehearse on the simulated arm first. `--inference.type=rtc` adds real-time chunking to either command.
+
+{_verbatim(rollout.simulated, "bash")}
+
+On an SO-101, give your arm's PORT and NAME, and each camera's number. A camera may have another size with the same
+aspect ratio. Keep a hand on the power switch: the policy was not trained on what to do after it has succeeded.
+
+{_verbatim(rollout.real, "bash")}
 """
 
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from lerobot.inference.factory import RTCInferenceConfig
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.errors import FlowRLError
@@ -39,10 +40,20 @@ def test_the_old_chunk_goes_on_while_the_new_one_is_made(adapter):
 
 def test_real_time_chunking_makes_each_chunk_continue_the_last(adapter):
     def jump(**deployment):
-        _, (first, second, _) = play(adapter, delay=2, **deployment)
+        _, (first, second, _) = play(adapter, delay=2, queue_threshold=2, rtc_horizon=2, **deployment)
         return np.abs(first[4:] - second[:2]).mean()
 
     assert jump(rtc=True) < jump() / 2
+
+
+def test_real_time_chunking_asks_again_when_lerobot_would(adapter):
+    """That is once `queue_threshold` actions are left, and no request is open."""
+    assert DeploymentConfig().queue_threshold == RTCInferenceConfig().queue_threshold
+    assert DeploymentConfig().rtc_horizon == RTCInferenceConfig().rtc.execution_horizon
+    played, (first, second, third, _) = play(adapter, delay=1, rtc=True, queue_threshold=3)
+    np.testing.assert_array_equal(played, [*first[:4], *second[1:4], *third[1:4]])
+    played, (first, second, *_) = play(adapter, delay=2, rtc=True)
+    np.testing.assert_array_equal(played[:6], [*first[:4], *second[2:4]])
 
 
 def test_the_robustness_report_has_each_disturbance_before_and_after(tmp_path):

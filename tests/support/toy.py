@@ -155,6 +155,11 @@ class Gusty(Toy):
         return super().step(action + np.random.normal(0, 1, 2) + random.gauss(0, 1))
 
 
+def creeping(env, observation):
+    """An expert that needs several chunks, and whose second action tells how far it has come."""
+    return [0.6, 2.5 * np.sin(5 * observation["agent_pos"][0])]
+
+
 def steady(env, observation):
     """A user's scripted expert."""
     return [1.5, -2.5]

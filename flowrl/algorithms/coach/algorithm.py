@@ -146,7 +146,8 @@ class Coaching(Algorithm[CoachedRollout]):
                 priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
         else:  # the policy's own successes keep this task from being forgotten while others are learned
             chunks, lengths, priority = decisions.chunk, decisions.executed, decisions.reward
-        return Labels(decisions.row, chunks, lengths, effort * priority.double() / priority.sum().clamp_min(1))
+        priority = effort * priority.double() / priority.sum().clamp_min(1)
+        return self._distiller.labels(decisions, chunks, lengths, priority)
 
     def _metrics(self, standings: dict[int | None, Standing]) -> dict[str, float]:
         each = [standing.metrics for standing in standings.values()]

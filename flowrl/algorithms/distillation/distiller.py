@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowrl.algorithms.base import AlgoConfig, Iteration, Probe, Setup
-from flowrl.algorithms.distillation.dataset import AggregatedDataset
+from flowrl.algorithms.distillation.continuation import continued
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.base import devices, memory
@@ -31,6 +33,7 @@ class DistillationConfig(AlgoConfig):
     backbone_lr_share: float = 0.3
     keep_iterations: int = 32  # older observations are dropped, which bounds the disk space
     bf16: bool = False  # compute the expert in bf16, as stock lerobot does, where the hardware is faster that way
+    whole_chunk: bool = True  # also teach the positions after the executed ones, which real-time chunking plays
 
     def __post_init__(self) -> None:
         count = (1, 1_000_000)
@@ -52,8 +55,16 @@ class Distiller:
             adapter, setup.spec.cameras, setup.memory, setup.folder, setup.world, config.keep_iterations
         )
         self.optimiser = Optimiser(adapter, setup.world, backbone_share=config.backbone_lr_share)
-        self._loss = LabelLoss(adapter, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
+        # The next observation's relative actions would refer to another state.
+        goes_on = config.whole_chunk and not adapter.checkpoint.processors.has_relative_actions
+        taught = adapter.over_the_whole_chunk() if goes_on else adapter
+        self._positions = taught.learned_length if goes_on else adapter.executed
+        self._loss = LabelLoss(taught, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
         self.optimiser.terms.append(self._loss)
+
+    def labels(self, decisions: Decisions, chunks: Tensor, lengths: Tensor, priority: Tensor) -> Labels:
+        """From a chunk of the executed positions for each decision."""
+        return Labels(decisions.row, *continued(decisions, chunks, lengths, self._positions), priority)
 
     def distil(self, labels: Labels, iteration: Iteration) -> dict[str, float]:
         began = time.perf_counter()

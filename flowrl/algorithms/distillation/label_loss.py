@@ -25,7 +25,7 @@ _QUADRATIC_WITHIN = 0.1  # normalised units; larger errors count linearly, so th
 @dataclass(frozen=True)
 class Labels(Batch):
     row: Tensor  # of the observation, in the dataset
-    chunk: Tensor  # (labels, N, A), normalised
+    chunk: Tensor  # (labels, positions, A), normalised
     length: Tensor  # how many of its positions count
     priority: Tensor  # its relative chance of being sampled
 
@@ -72,8 +72,9 @@ class LabelLoss:
         on_the_way = first.detach().lerp(latent, later[..., None, None])
         second = adapter.predict_clean(velocity, on_the_way, later)
 
-        estimates = torch.cat([first, second], dim=1)[..., : adapter.executed, : adapter.action_size]
+        positions = labels.chunk.shape[1]
+        estimates = torch.cat([first, second], dim=1)[..., :positions, : adapter.action_size]
         wanted = labels.chunk[:, None].expand_as(estimates)
         errors = F.smooth_l1_loss(estimates, wanted, reduction="none", beta=_QUADRATIC_WITHIN).mean(1)
-        counted = torch.arange(adapter.executed, device=device) < labels.length[:, None]
+        counted = torch.arange(positions, device=device) < labels.length[:, None]
         return (errors * counted[..., None]).sum()
