@@ -10,6 +10,7 @@ from commands import Bench
 
 FAIR, AIM = (0.25, 0.55), 0.4  # narrower than 20% to 60%, since this is judged on fewer starts
 MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000
+TRIES, TRIES_IN_A_SUITE = 10, 3
 SEARCH_SEED = 900_000
 
 
@@ -23,7 +24,7 @@ def fair_start(
     dataset = bench.flowrl("demos", "demos", *env, f"episodes={tasks * MOST_DEMONSTRATIONS}")
     fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
     low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
-    for _ in range(10):
+    for _ in range(TRIES if tasks == 1 else TRIES_IN_A_SUITE):
         episodes = tasks * max(1, min(round(effort), MOST_DEMONSTRATIONS))
         steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40) * math.sqrt(tasks))
         name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}")
