@@ -86,3 +86,11 @@ def test_the_first_practice_ends_when_the_teacher_is_good_or_has_stopped_improvi
     for _ in Schedule(None, max_steps=10).rounds(record):
         record.append(curve[len(record)])
     assert len(record) == rounds
+
+
+def test_an_action_of_which_only_the_sign_counts_is_explored_more():
+    teacher = Teacher(inputs=10, state_size=2, positions=4, joints=3, sign_actions=[2])
+    teacher.sigma.fill_(0.04)
+    inputs = torch.zeros(1, 10)
+    shift = teacher(inputs, torch.tensor([[1.0, 1, 1, 0, 0, 0]])) - teacher.base(inputs)
+    assert shift[0, -1].tolist() == pytest.approx([0.04, 0.04, 0.4])

@@ -129,6 +129,17 @@ def test_one_iteration_and_lerobot_eval(tmp_path, capsys, look):
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
 
+def test_the_teacher_learns_a_task_from_the_script_and_practises_it(tmp_path):
+    policy = save_smolvla(tmp_path / "policy", cameras=("image", "image2"), sizes=(8, 7))
+    env = ["env=libero", "env.options.task=libero_object", "+env.options.task_ids=[0]", "env.look=lean"]
+    assert run_command("demos", [*env, "simulator_state=true", "episodes=3", "dir=data"]) == 0
+    coach = ["algo=coach", "algo.demonstrations=data", "algo.practice_rounds=1", "algo.practice_episodes=6"]
+    short = ["algo.practice_noise=0.05", "algo.teach_steps=1", "train.iterations=1", "train.episodes=2"]
+    short += ["eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false", "env.workers=0"]
+    assert run_command("train", [*env, *coach, *short, f"policy.path={policy}", "run.dir=run"]) == 0
+    assert Summary.read(tmp_path / "run").history[-1]["coach/success"] > 0
+
+
 @pytest.mark.full_size
 def test_a_policy_of_smolvla_liberos_shape_with_liberos_own_pictures(tmp_path, capsys):
     """Like the published one, it declares a state of 6 and has statistics for 8."""

@@ -45,6 +45,34 @@ def in_this_process(command, stdout, **_):
     return SimpleNamespace(returncode=0)
 
 
+@pytest.fixture
+def result_of(monkeypatch):
+    def run(script, *flags):
+        monkeypatch.setattr(commands, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
+        monkeypatch.setattr(sys, "argv", [script, "--json=result.json", "--dir=work", "--threads=1", *flags])
+        module = importlib.import_module(script)
+        monkeypatch.setattr(module, "provenance", dict, raising=False)
+        module.main()
+        return json.loads(Path("result.json").read_text())
+
+    monkeypatch.setattr(fair_start, "FAIR", (0, 1))
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "flags", "parts"),
+    [
+        ("colors", [], ["red", "blue", "both"]),
+        ("suite", ["--env=so101", "--tasks=so101_pick", "--keep=so101_push"], ["so101_pick", "so101_push"]),
+    ],
+)
+def test_a_result_by_task(result_of, script, flags, parts):
+    result = result_of(script, *flags)
+    assert list(result["before"]) == list(result["after"]) == parts
+    assert set(result["after"].values()) <= {0, 50, 100}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags"),
@@ -55,13 +83,9 @@ def in_this_process(command, stdout, **_):
         ("outside_task", ["--starts=2", "--other-starts=2", "--zero-noise", "--ceiling"]),
     ],
 )
-def test_it_runs_to_its_json(script, flags, tmp_path, monkeypatch):
+def test_it_runs_to_its_json(script, flags, tmp_path, result_of):
     write_backbone(tmp_path / "vlm")
     small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.save_pretrained(tmp_path / "vlm")
-    monkeypatch.setattr(commands, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
-    monkeypatch.setattr(fair_start, "FAIR", (0, 1))
-    monkeypatch.setattr(sys, "argv", [script, "--json=result.json", "--dir=work", "--threads=1", *flags])
-    importlib.import_module(script).main()
-    result = json.loads(Path("result.json").read_text())
+    result = result_of(script, *flags)
     assert {result["before"], result["after"]} <= {0, 50, 100}
     assert result.get("coach", result)["train_episodes"] == 2
