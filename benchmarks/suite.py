@@ -14,7 +14,8 @@ from fair_start import fair_start
 
 SHAPE = ("chunk_size=8", "n_action_steps=8")
 TRAINING = ("algo=coach", "algo.train_backbone=true", "eval.videos=0", "eval.zero_noise=false")
-EPISODES = 48  # for each trained task, in each iteration
+EPISODES, TEACH_STEPS = 48, 160  # for each trained task, in each iteration
+ITERATIONS = 8
 
 
 def env_settings(kind: str, tasks: Sequence[str]) -> list[str]:
@@ -55,6 +56,9 @@ def main() -> None:
     budget = [
         f"train.keep_tasks={json.dumps([prefix + Path(task).stem for task in flags.keep], separators=(',', ':'))}",
         f"train.episodes={EPISODES * len(flags.tasks)}",
+        f"algo.teach_steps={TEACH_STEPS * len(flags.tasks)}",
+        f"train.iterations={ITERATIONS}",
+        f"eval.every={ITERATIONS}",
         f"eval.episodes={len(tasks)}",
         f"eval.validation_episodes={16 * len(tasks)}",
     ]
