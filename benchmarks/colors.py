@@ -41,7 +41,7 @@ def main() -> None:
     for color in ("red", "blue"):
         task = f"env.task={only(color, bench.folder)}"
         nothing = ("train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0")  # for its printed command
-        bench.flowrl("train", color, task, f"policy.path={start}", *nothing)
+        bench.flowrl("train", color, task, "algo=coach", f"policy.path={start}", *nothing)
         for name, checkpoint in (("after", run / "last"), ("before", start)):
             played[name][color] = bench.lerobot_eval(f"{name}_{color}", color, checkpoint, flags.starts, TEST_SEED)
     for outcomes in played.values():

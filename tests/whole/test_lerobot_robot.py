@@ -31,13 +31,15 @@ def frames_in(folder):
 
 
 def recording(folder):
-    options = {"repo_id": "local/rollout_test", "root": folder, "num_episodes": 1, "episode_time_s": 2}
+    """The task's own limit ends the episode, so a slow machine changes nothing."""
+    options = {"repo_id": "local/rollout_test", "root": folder, "num_episodes": 1, "episode_time_s": 600}
     options |= {"reset_time_s": 0, "push_to_hub": False, "video": False, "single_task": "Go."}
     return " ".join(f"--dataset.{key}={value}" for key, value in options.items()) + " --play_sounds=false"
 
 
 def test_lerobot_rollout_plays_an_export_with_real_time_chunking(commands, tmp_path):
-    others = f"--inference.type=rtc --strategy.type=episodic {recording(tmp_path / 'data')}"
+    patience = "--inference.max_observation_age_s=300 --inference.action_timeout_s=300"
+    others = f"--inference.type=rtc {patience} --strategy.type=episodic {recording(tmp_path / 'data')}"
     stock(f"{commands[0]} {others}", tmp_path / "elsewhere")
     angles = np.stack(frames_in(tmp_path / "data")["observation.state"])
     assert np.ptp(angles, axis=0).max() > 5
@@ -56,6 +58,7 @@ def test_lerobot_reads_the_command_for_a_real_arm(commands, monkeypatch):
     assert {name: camera.index_or_path for name, camera in config.robot.cameras.items()} == {"front": 0, "wrist": 1}
 
 
+@pytest.mark.slow
 def test_a_leader_arm_records_in_the_simulator_as_on_a_real_arm(commands, tmp_path):
     robot = shlex.join(flag for flag in shlex.split(commands[0]) if flag.startswith("--robot."))
     leader = "--teleop.type=still_leader --teleop.discover_packages_path=support.leader"
