@@ -132,7 +132,7 @@ def test_one_iteration_and_lerobot_eval(tmp_path, capsys, look):
 def test_the_teacher_learns_a_task_from_the_script_and_practises_it(tmp_path):
     policy = save_smolvla(tmp_path / "policy", cameras=("image", "image2"), sizes=(8, 7))
     env = ["env=libero", "env.options.task=libero_object", "+env.options.task_ids=[0]", "env.look=lean"]
-    assert run_command("demos", [*env, "simulator_state=true", "episodes=3", "dir=data"]) == 0
+    assert run_command("demos", [*env, "simulator_state=true", "episodes=16", "dir=data"]) == 0
     coach = ["algo=coach", "algo.demonstrations=data", "algo.practice_rounds=1", "algo.practice_episodes=6"]
     short = ["algo.practice_noise=0.05", "algo.teach_steps=1", "train.iterations=1", "train.episodes=2"]
     short += ["eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false", "env.workers=0"]
