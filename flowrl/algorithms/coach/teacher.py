@@ -132,6 +132,8 @@ class Teacher(nn.Module):
         state = self.standardise(inputs)[:, :state_size]
         first_actions = chunks[:, 0]
         self.hold.copy_(torch.linalg.solve(state.T @ state + torch.eye(state_size), state.T @ first_actions))
+        if self._is_sign.any():  # LIBERO's hand hardly turns in demonstrations, and this term would magnify any turn
+            self.hold.zero_()
         last_layer = self.copy[-1]
         assert isinstance(last_layer, nn.Linear)
         last_layer.bias.data.copy_(2 * chunks.mean(0).flatten())
