@@ -75,7 +75,6 @@ class LiberoSuite(gymnasium.Env):
         self._look = look
         self._size = size_for(look, image_size) or (first.observation_height, first.observation_width)
         self._stored_starts = stored_starts
-        self._instruction = instruction
         self._cameras = {first.camera_name_mapping[name]: name.removesuffix("_image") for name in first.camera_name}
         self._pixels = {name: np.zeros((*self._size, 3), np.uint8) for name in self._cameras}
         self.task_names = list(tasks)

@@ -67,9 +67,10 @@ def env_factory(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvFactor
     with contextlib.suppress(NoOpenGLError):  # once for all workers; an env that needs it says so itself
         choose_backend()
     if make_env is None:
-        recipe(env).prepare()
-    make = make_env or recipe(env).make_env
-    return (lambda: SuccessAtEnd(make())) if env.success_at_end else make
+        chosen = recipe(env)
+        chosen.prepare()
+        make_env = chosen.make_env
+    return (lambda: SuccessAtEnd(make_env())) if env.success_at_end else make_env
 
 
 def pool(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvPool:
