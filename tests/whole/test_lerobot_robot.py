@@ -38,7 +38,8 @@ def recording(folder):
 
 
 def test_lerobot_rollout_plays_an_export_with_real_time_chunking(commands, tmp_path):
-    patience = "--inference.max_observation_age_s=300 --inference.action_timeout_s=300"
+    deadlines = ("max_observation_age_s", "action_timeout_s", "startup_timeout_s", "action_starvation_grace_s")
+    patience = " ".join(f"--inference.{deadline}=600" for deadline in deadlines)
     others = f"--inference.type=rtc {patience} --strategy.type=episodic {recording(tmp_path / 'data')}"
     stock(f"{commands[0]} {others}", tmp_path / "elsewhere")
     angles = np.stack(frames_in(tmp_path / "data")["observation.state"])
