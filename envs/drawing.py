@@ -30,14 +30,16 @@ class Painter:
     """Renders the cameras of a MuJoCo simulation, in place of the simulator's own code.
 
     The ``lean`` style has no shadows, reflections, sky or multisampling, and boxes for the robot's finer meshes.
+    With a `grain`, in metres, it also leaves out the other meshes' finer detail.
     """
 
-    def __init__(self, physics: Physics, look: str, size: tuple[int, int]) -> None:
+    def __init__(self, physics: Physics, look: str, size: tuple[int, int], grain: float | None = None) -> None:
         import mujoco
 
         self.size = size
         self._physics = physics
         self._lean = look == "lean"
+        self._grain = grain
         self._renderer: Any = None
         model = physics.model
         meshes = np.flatnonzero((model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & physics.is_robot[model.geom_bodyid])
@@ -48,6 +50,7 @@ class Painter:
     def __call__(self, camera: Any) -> np.ndarray:
         import mujoco
 
+        from flowrl.envs.meshes import coarsen
         from flowrl.envs.rendering import shared_renderer
 
         model = self._physics.model
@@ -65,6 +68,8 @@ class Painter:
                 ours.vis.quality.numquads = 2
                 endless = (ours.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (ours.geom_size[:, 0] == 0)
                 ours.geom_size[endless] = _FLOOR  # or it would be 40,000 tiles
+                if self._grain:
+                    coarsen(ours, self._grain)
             assets = model.names, zlib.crc32(model.tex_data), zlib.crc32(model.mesh_vert)
             self._renderer = shared_renderer(ours, assets, effects=not self._lean)
         fineness = 1 if self.size == FILM_SIZE else self._fineness

@@ -6,8 +6,8 @@ It gives the torques of robosuite's OSC_POSE controller, from one pass through M
 from typing import Any
 
 import mujoco
+import numba
 import numpy as np
-from scipy.linalg.lapack import dgesv
 from scipy.spatial.transform import Rotation
 
 _POSTURE_STIFFNESS = 10  # of the pull to the first pose, which does not move the hand
@@ -40,9 +40,10 @@ class Controller:
         self._gravity = data.qfrc_bias[:joints]
         self._torques = data.ctrl[:joints]  # MuJoCo clamps them
         self._finger_targets = data.ctrl[joints:]
-        self._whole_jacobian = np.zeros((6, model.nv))
+        whole_jacobian = np.zeros((6, model.nv))
+        self._jacobian_halves = np.split(whole_jacobian, 2)
         self._whole_mass = np.zeros((model.nv, model.nv))
-        self._jacobian = self._whole_jacobian[:, :joints]
+        self._jacobian = whole_jacobian[:, :joints]
         self._mass = self._whole_mass[:joints, :joints]
         self._finger_ranges = model.actuator_ctrlrange[joints:]
 
@@ -64,18 +65,37 @@ class Controller:
             mujoco.mj_step2(self._model, self._data)
 
     def _torques_towards(self, position: np.ndarray, orientation: np.ndarray) -> np.ndarray:
-        mujoco.mj_jacSite(self._model, self._data, self._whole_jacobian[:3], self._whole_jacobian[3:], self._site)
+        mujoco.mj_jacSite(self._model, self._data, *self._jacobian_halves, self._site)
         mujoco.mj_fullM(self._model, self._whole_mass, self._data.qM)
-        jacobian = self._jacobian
-        turn = (orientation @ self.orientation.T).ravel()
-        error = np.concatenate([position - self.position, (turn[_PLUS] - turn[_MINUS]) / 2])
-        acceleration = self._stiffness * error - self._damping * (jacobian @ self._velocities)
-        to_posture = _POSTURE_STIFFNESS * (self._posture - self._angles) - _POSTURE_DAMPING * self._velocities
-        mobility = jacobian @ _solve(self._mass, jacobian.T)  # the inverse of the hand's inertia
-        wrench = _solve(mobility * _UNCOUPLED, acceleration) - _solve(mobility, jacobian @ to_posture)
-        return wrench @ jacobian + self._mass @ to_posture + self._gravity
+        error = _pose_error(self.position, self.orientation, position, orientation)
+        gains = self._stiffness, self._damping
+        arm = self._jacobian, self._mass, self._posture - self._angles, self._velocities
+        return _operational_space_torques(error, *gains, *arm) + self._gravity
 
 
-def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`np.linalg.solve` spends several times as long on checking so small a system."""
-    return dgesv(matrix, right)[2]
+# These run 500 times for a simulated second. On arrays so small, NumPy's calls would take as long as the physics.
+@numba.njit(cache=True)
+def _pose_error(
+    position: np.ndarray, orientation: np.ndarray, goal_position: np.ndarray, goal_orientation: np.ndarray
+) -> np.ndarray:
+    turn = (goal_orientation @ orientation.T).ravel()
+    return np.concatenate((goal_position - position, (turn[_PLUS] - turn[_MINUS]) / 2))
+
+
+@numba.njit(cache=True)
+def _operational_space_torques(
+    error: np.ndarray,
+    stiffness: np.ndarray,
+    damping: np.ndarray,
+    jacobian: np.ndarray,
+    mass: np.ndarray,
+    posture_error: np.ndarray,
+    velocities: np.ndarray,
+) -> np.ndarray:
+    jacobian = jacobian.copy()  # BLAS needs them contiguous
+    mass = mass.copy()
+    acceleration = stiffness * error - damping * (jacobian @ velocities)
+    to_posture = _POSTURE_STIFFNESS * posture_error - _POSTURE_DAMPING * velocities
+    mobility = jacobian @ np.linalg.solve(mass, jacobian.T)  # the inverse of the hand's inertia
+    wrench = np.linalg.solve(mobility * _UNCOUPLED, acceleration) - np.linalg.solve(mobility, jacobian @ to_posture)
+    return wrench @ jacobian + mass @ to_posture

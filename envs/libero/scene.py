@@ -17,6 +17,7 @@ from flowrl.envs.physics import Physics
 _MOVING = mujoco.mjtState.mjSTATE_FULLPHYSICS | mujoco.mjtState.mjSTATE_WARMSTART
 _INSTABILITIES = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 _UNSEEN = 3  # a geom group
+_GRAIN = 0.012  # metres, of the meshes in the lean style
 _KEPT_SCENES = 3  # besides those that an env is using
 _NEAR = 0.03  # metres: a second copy of each offset resolves this range
 _LIVE = weakref.WeakValueDictionary[tuple[str, int], "Scene"]()
@@ -47,7 +48,7 @@ class Scene:
         physics = Physics(self.model, self.data)
         # In the lean style the hand would become a box, which hides the fingers from the wrist's camera.
         physics.is_robot[self.model.body(robot.gripper.root_body).id :] = False
-        self.painter = functools.cache(functools.partial(Painter, physics))
+        self.painter = functools.cache(functools.partial(Painter, physics, grain=_GRAIN))
         """Takes a look and a size."""
         self.goals: list[list[str]] = self.task.parsed_problem["goal_state"]  # such as [in, milk_1, basket_1_region]
         self._fixtures = [self.model.body(fixture.root_body).id for fixture in self.task.fixtures]
