@@ -4,7 +4,8 @@
 """
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -44,41 +45,56 @@ class Muon(torch.optim.Optimizer):
         skip = found_inf.bool()
         taken = 1 - found_inf
         for group in self.param_groups:
+            by_shape = defaultdict(list)
             for weight in group["params"]:
                 if weight.grad is not None:
-                    if not self.state[weight]:
-                        self.state[weight]["average"] = torch.zeros_like(weight)
-                    average = self.state[weight]["average"]
-                    gradient = torch.where(skip, average, weight.grad)
-                    average.lerp_(gradient, 1 - group["momentum"])
-                    direction = orthogonalise(gradient.lerp_(average, group["momentum"]))
-                    weight.addcmul_(direction, taken, value=-group["lr"] * _ADAMW_RMS * max(weight.shape) ** 0.5)
+                    by_shape[weight.shape].append(weight)
+            for shape, weights in by_shape.items():
+                directions = orthogonalise([self._nesterov(weight, group["momentum"], skip) for weight in weights])
+                for weight, direction in zip(weights, directions, strict=True):
+                    weight.addcmul_(direction, taken, value=-group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+
+    def _nesterov(self, weight: Any, momentum: float, skip: Tensor) -> Tensor:
+        if not self.state[weight]:
+            self.state[weight]["average"] = torch.zeros_like(weight)
+        average = self.state[weight]["average"]
+        gradient = torch.where(skip, average, weight.grad)
+        average.lerp_(gradient, 1 - momentum)
+        return gradient.lerp_(average, momentum)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring every singular value above 0.2% of the matrix's norm close to 1.
+def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Bring every singular value above 0.2% of its matrix's norm close to 1. The matrices have one shape.
 
     A large matrix is treated strip by strip. For SmolVLA's expert, that is a sixth of the arithmetic.
     """
-    if matrix.is_mps:  # which may lack these factorisations
-        return orthogonalise(matrix.cpu()).to(matrix.device)
-    if min(matrix.shape) <= _WHOLE_UP_TO:
-        return _orthogonalise_whole(matrix)
-    short = int(matrix.shape[1] < matrix.shape[0])
-    strips = matrix.tensor_split(math.ceil(matrix.shape[short] / _STRIP), short)
-    return torch.cat([_orthogonalise_whole(strip) for strip in strips], short)
+    first = matrices[0]
+    if first.is_mps:  # which may lack these factorisations
+        return [matrix.to(first.device) for matrix in orthogonalise([matrix.cpu() for matrix in matrices])]
+    if min(first.shape) <= _WHOLE_UP_TO:
+        return _orthogonalise_whole(matrices)
+    short = int(first.shape[1] < first.shape[0])
+    strips = [matrix.tensor_split(math.ceil(first.shape[short] / _STRIP), short) for matrix in matrices]
+    by_place = [_orthogonalise_whole(alike) for alike in zip(*strips, strict=True)]
+    return [torch.cat(own, short) for own in zip(*by_place, strict=True)]
 
 
-def _orthogonalise_whole(matrix: Tensor) -> Tensor:
-    wide = matrix.shape[0] <= matrix.shape[1]
-    times = product if matrix.numel() * min(matrix.shape) >= MUCH_WORK else F.linear  # the second one transposed
-    matrix = matrix.contiguous()
-    gram = times(matrix, matrix) if wide else times(matrix.T, matrix.T)
-    squared_norm = gram.diagonal().sum().clamp_min(1e-24)
-    shifted = (gram / squared_norm).repeat(len(_FIT_SHIFTS), 1, 1)
-    shifted.diagonal(dim1=1, dim2=2).add_(to_device(_FIT_SHIFTS, matrix.device))
+def _orthogonalise_whole(matrices: Sequence[Tensor]) -> list[Tensor]:
+    first = matrices[0]
+    wide = first.shape[0] <= first.shape[1]
+    times = product if first.numel() * min(first.shape) >= MUCH_WORK else F.linear  # the second one transposed
+    matrices = [matrix.contiguous() for matrix in matrices]
+    grams = torch.stack([times(matrix, matrix) if wide else times(matrix.T, matrix.T) for matrix in matrices])
+    pairs = zip(_inverse_roots(grams), matrices, strict=True)
+    return [times(root, matrix.T) if wide else times(matrix, root) for root, matrix in pairs]
+
+
+def _inverse_roots(grams: Tensor) -> Tensor:
+    """By the fit above. All are factorised in one call, since a GPU spends more on a call than on so small a matrix."""
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(1).clamp_min(1e-24)[:, None, None]
+    shifted = (grams / squared_norms).repeat(len(_FIT_SHIFTS), 1, 1, 1)
+    shifted.diagonal(dim1=2, dim2=3).add_(to_device(_FIT_SHIFTS, grams.device)[..., None])
     inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(shifted).L).mT  # symmetric, and contiguous this way
-    factor = torch.tensordot(to_device(_FIT_WEIGHTS, matrix.device), inverses, 1)
-    factor.diagonal().add_(_FIT_CONSTANT)
-    factor *= squared_norm.rsqrt()
-    return times(factor, matrix.T) if wide else times(matrix, factor)
+    roots = torch.tensordot(to_device(_FIT_WEIGHTS, grams.device), inverses, 1)
+    roots.diagonal(dim1=1, dim2=2).add_(_FIT_CONSTANT)
+    return roots * squared_norms.rsqrt()

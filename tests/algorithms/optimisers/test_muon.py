@@ -6,6 +6,11 @@ from flowrl.algorithms.optimisers import muon
 SHAPES = [(24, 32), (24, 96), (96, 24)]
 
 
+def orthogonalise(matrix):
+    """Between two others, which must not matter."""
+    return muon.orthogonalise([torch.randn_like(matrix), matrix, 100 * torch.randn_like(matrix)])[1]
+
+
 def distance_from_torchs(shape):
     ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
     reference = torch.optim.Muon([theirs], lr=1, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
@@ -26,7 +31,7 @@ def test_a_step_is_near_torchs_own(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_singular_values_come_near_one_and_their_vectors_stay(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
-    core = left.T @ muon.orthogonalise(left * torch.logspace(0, -2.5, min(shape)) @ right) @ right.T
+    core = left.T @ orthogonalise(left * torch.logspace(0, -2.5, min(shape)) @ right) @ right.T
     assert 0.76 < core.diagonal().min() <= core.diagonal().max() < 1.08
     torch.testing.assert_close(core, core.diagonal().diag(), atol=5e-3, rtol=0)
 
@@ -34,16 +39,16 @@ def test_singular_values_come_near_one_and_their_vectors_stay(shape):
 @pytest.mark.parametrize("size", [1e-9, 1.0])
 def test_a_gradient_of_rank_one_or_zero_gains_no_new_directions(size):
     gradient = size * torch.ones(240, 1) * torch.rand(1, 2048)
-    first, second, *_ = torch.linalg.svdvals(muon.orthogonalise(gradient))
+    first, second, *_ = torch.linalg.svdvals(orthogonalise(gradient))
     assert 0.76 < first < 1.08
     assert second < 0.02
-    assert not muon.orthogonalise(0 * gradient).any()
+    assert not orthogonalise(0 * gradient).any()
 
 
 @pytest.mark.parametrize("tall", [False, True])
 def test_a_large_matrix_is_orthogonalised_in_strips_and_takes_as_long_a_step(tall):
     gradient = torch.randn(360, 500) * torch.logspace(0, -1, 360)[:, None]
-    step = muon.orthogonalise(gradient.T).T if tall else muon.orthogonalise(gradient)
+    step = orthogonalise(gradient.T).T if tall else orthogonalise(gradient)
     values = torch.linalg.svdvals(step.unflatten(0, (3, 120)))
     assert 0.76 < values.min() <= values.max() < 1.08
     assert torch.cosine_similarity(step, gradient).min() > 0.8
