@@ -20,7 +20,7 @@ from flowrl.base.batches import Batch
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import flow_times
 from flowrl.rollout.actors import FlowActor, Observations, draw_normal
-from flowrl.rollout.buffer import ObservationBuffer
+from flowrl.rollout.buffer import ObservationBuffer, storage_device
 from flowrl.rollout.player import Player, Stop
 from flowrl.rollout.records import Start
 from flowrl.rollout.store import MemoryConfig, Store
@@ -65,7 +65,7 @@ class AnchorLoss:
         self.weight = weight
         self._adapter = adapter
         self._player = player
-        self._observations = ObservationBuffer(adapter, Store(adapter.device, memory, folder))
+        self._observations = ObservationBuffer(adapter, Store(storage_device(adapter), memory, folder))
         self._points = Store[_Points](adapter.device, memory, folder)
         self._micro_batches = MicroBatches(adapter.policy, memory.micro_batch_gb)
         self._episodes: list[list[int]] = []  # the rows of each that this rank played

@@ -25,7 +25,7 @@ from flowrl.data.dataset import Dataset
 from flowrl.data.frames import shrunk
 from flowrl.data.recordings import Log, at_rate, camera_name, open_dataset, plain_joint_names, read_episodes, read_logs
 from flowrl.envs.so101.units import UNITS
-from flowrl.rollout.buffer import Frames
+from flowrl.rollout.buffer import Frames, storage_device
 from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Interrupted
 from flowrl.rollout.store import Store
@@ -58,6 +58,8 @@ class DemonstrationsConfig:
 
 class DemonstrationLoss(FlowMatchingLoss):
     """Each rank holds a share of the dataset's episodes. Its rows are those to train on, and then the held-out ones."""
+
+    repeats_the_last_action = False  # as in lerobot-train; an action may be a step, which must not be taken again
 
     def __init__(self, config: DemonstrationsConfig, setup: Setup) -> None:
         adapter = setup.adapter
@@ -156,7 +158,7 @@ def _sized_store(
     if stride > config.stride:
         log.info("To fit demos.max_gb=%g, one frame in %d is used.", config.max_gb, stride)
     if adapter.trains_backbone():
-        return Store(adapter.device, setup.memory, setup.folder), stride
+        return Store(storage_device(adapter), setup.memory, setup.folder), stride
 
     # The sample stands for the backbone, its precision and the processor that it runs on.
     recipe = (dataset.fingerprint, config, stride, setup.spec.units, setup.world.size, sample.features.tolist())

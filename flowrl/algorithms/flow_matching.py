@@ -1,5 +1,6 @@
 """Behaviour cloning: lerobot's flow-matching loss, on demonstrations."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ class FlowMatchingLoss:
 
     name = "demonstrations"
     weight = 1.0
+    repeats_the_last_action = True
+    """Past an episode's end, so that a clone learns to stay there. Otherwise those positions do not count."""
 
     def __init__(
         self, adapter: Adapter, store: Store[Any], batch_size: int, micro_batch_gb: float, repeats: int = 1
@@ -33,6 +36,7 @@ class FlowMatchingLoss:
         self._positions = adapter.learned_length
         self._buffer = ObservationBuffer(adapter, store)
         self._chunks: list[Tensor] = []  # (positions, D), for each row of the buffer
+        self._lengths: list[int] = []  # how many of each one's positions count
         self._micro_batches = MicroBatches(adapter.policy, micro_batch_gb)
 
     def __len__(self) -> int:
@@ -53,6 +57,8 @@ class FlowMatchingLoss:
                 self._buffer.add(seen | states, instructions)
             actions = episode.chunks_from(part, self._positions)
             self._chunks.extend(self._adapter.target(self._adapter.preprocess(states, instructions, actions)).cpu())
+            end = math.inf if self.repeats_the_last_action else len(episode.actions)
+            self._lengths += [int(min(self._positions, end - step)) for step in part]
 
     def backward(self, rng: np.random.Generator) -> Tensor:
         rows, mine = self._sample_rows(rng)
@@ -82,4 +88,6 @@ class FlowMatchingLoss:
         chunks = torch.stack([self._chunks[row] for row in rows.tolist()])[:, None, : adapter.length]
         chunks, noise, t = (tensor.to(adapter.device) for tensor in (chunks, noise, t))
         velocity = adapter.velocity(self._buffer.prefixes(rows))(chunks.lerp(noise, t[..., None, None]), t)
-        return (velocity - (noise - chunks))[..., : adapter.action_size].square().mean((1, 2, 3))
+        errors = (velocity - (noise - chunks))[..., : adapter.action_size].square()
+        counted = torch.arange(errors.shape[2]) < torch.tensor([self._lengths[row] for row in rows.tolist()])[:, None]
+        return (errors * counted.to(adapter.device)[:, None, :, None]).mean((1, 2, 3))

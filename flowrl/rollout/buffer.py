@@ -40,6 +40,11 @@ class Frames(Batch):
         return images | {STATE: self.state.cpu().numpy()}, instructions
 
 
+def storage_device(adapter: Adapter) -> torch.device:
+    """For an `ObservationBuffer`'s store. Frames stay on the host, where preprocessing begins."""
+    return torch.device("cpu") if adapter.trains_backbone() else adapter.device
+
+
 class ObservationBuffer:
     """Keeps each observation as the backbone's prefix or, if the backbone is being trained, as raw frames."""
 

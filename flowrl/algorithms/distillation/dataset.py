@@ -15,7 +15,7 @@ from flowrl.adapters.prefix import Encoded
 from flowrl.base.batches import Batch
 from flowrl.base.distributed import World
 from flowrl.rollout.actors import FlowActor, Observations
-from flowrl.rollout.buffer import Cameras, Frames, ObservationBuffer
+from flowrl.rollout.buffer import Cameras, Frames, ObservationBuffer, storage_device
 from flowrl.rollout.experience import Experience, iteration_of
 from flowrl.rollout.records import Episode
 from flowrl.rollout.store import MemoryConfig
@@ -60,7 +60,7 @@ class AggregatedDataset:
         self._iterations_kept = iterations_kept
         self._iterations = range(0)
         kind: Any = Frames if adapter.trains_backbone() else adapter.prefix_type
-        self.experience = Experience[Any](kind, adapter.device, memory, folder / FOLDER, world)
+        self.experience = Experience[Any](kind, storage_device(adapter), memory, folder / FOLDER, world)
         self._buffer = ObservationBuffer(adapter, self.experience)
         self._buffer.cameras = cameras
         self.decisions: Decisions | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from flowrl.base.memory import GB
 
@@ -15,14 +16,16 @@ def bytes_per_row(model: nn.Module, loss_of: Callable[[Tensor], object]) -> int:
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
 
     def kept_for(count: int) -> int:
-        kept: dict[int, torch.UntypedStorage] = {}
+        kept: dict[StorageWeakRef, int] = {}  # weakly, so that finding this out does not take the memory
 
         def note(tensor: Tensor) -> None:
-            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            storage = tensor.untyped_storage()
+            if storage.data_ptr() not in weights:
+                kept[StorageWeakRef(storage)] = storage.nbytes()
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda nothing: nothing):
             loss_of(torch.zeros(count, dtype=torch.long))
-        return sum(storage.nbytes() for address, storage in kept.items() if address not in weights)
+        return sum(kept.values())
 
     # The difference leaves out what a pass needs only once, such as the weights in bf16. A single row would be a view.
     return int(_TEMPORARIES * (kept_for(3) - kept_for(2)))
