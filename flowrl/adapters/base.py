@@ -48,6 +48,7 @@ class Adapter(ABC):
         self.policy = checkpoint.policy.requires_grad_(False).eval()
         for name in self.trained_modules:
             self.model.get_submodule(name).float().requires_grad_(True)
+        self._merged_into: frozenset[str] = frozenset()
         self.config = self.policy.config
         self.device = next(self.policy.parameters()).device
         self.executed: int = self.config.n_action_steps
@@ -84,6 +85,9 @@ class Adapter(ABC):
 
     @abstractmethod
     def use_bf16_backbone(self) -> None: ...
+
+    def use_bf16_expert(self) -> None:
+        self.expert_dtype = torch.bfloat16
 
     def step(self, x: Tensor, v: Tensor) -> Tensor:
         """One step of sampling without exploration: Euler's."""
@@ -135,13 +139,25 @@ class Adapter(ABC):
         return self.postprocess(chunk.to(self.device))
 
     def unfreeze_backbone(self) -> None:
-        require(self.backbone_modules, f"A {self.config.type} backbone cannot be trained. Leave it frozen.")
+        for module in self._backbone().values():
+            module.requires_grad_(True)
         self.policy.float()
-        for name in self.backbone_modules:
-            self.model.get_submodule(name).requires_grad_(True)
+
+    def open_backbone_to_merges(self) -> dict[str, nn.Linear]:
+        """Its linear layers, by name. Their weights get no gradient, but count as trained from now on."""
+        modules = (each for name, module in self._backbone().items() for each in module.named_modules(prefix=name))
+        linears = {name: module for name, module in modules if type(module) is nn.Linear}
+        self._merged_into = frozenset(f"{name}.weight" for name in linears)
+        return linears
+
+    def _backbone(self) -> dict[str, nn.Module]:
+        require(self.backbone_modules, f"A {self.config.type} backbone cannot be trained. Leave it frozen.")
+        return {f"{self.model_name}.{name}": self.model.get_submodule(name) for name in self.backbone_modules}
 
     def trained(self) -> dict[str, nn.Parameter]:
-        return {name: weight for name, weight in self.policy.named_parameters() if weight.requires_grad}
+        """The weights that training changes."""
+        weights = self.policy.named_parameters()
+        return {name: weight for name, weight in weights if weight.requires_grad or name in self._merged_into}
 
     def is_of_the_expert(self, name: str) -> bool:
         return name.startswith(tuple(f"{self.model_name}.{module}." for module in self.trained_modules))
@@ -162,7 +178,8 @@ class Adapter(ABC):
 
     def twin(self) -> Self:
         """An adapter with an expert of its own and the same backbone in memory."""
-        shared = {id(weight): weight for weight in self.policy.parameters() if not weight.requires_grad}
+        trained = self.trained()
+        shared = {id(weight): weight for name, weight in self.policy.named_parameters() if name not in trained}
         twin = copy.copy(self)
         twin.policy = copy.deepcopy(self.policy, shared)
         return twin

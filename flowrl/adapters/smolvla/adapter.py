@@ -42,7 +42,7 @@ class SmolVLAAdapter(Adapter):
         self.steps = self.config.num_steps
         self.length = self.executed  # action tokens are causal
         self.fused = True
-        with self._or_stock_path("does not match this lerobot release"):
+        with self._or_stock_path("does not match this lerobot release"), torch.no_grad():
             self._stock_chunk = self._test_chunk(stock=True)
             torch.testing.assert_close(self._test_chunk(), self._stock_chunk, atol=1e-3, rtol=1e-3)
 
@@ -51,8 +51,26 @@ class SmolVLAAdapter(Adapter):
         super().move_to(device)
         if self.fused and device.type != "cpu":
             with self._or_stock_path(f"fails on {device}"):
-                error = (self._test_chunk() - self._stock_chunk).norm() / self._stock_chunk.norm()
-                require(error < _BF16_ERROR, f"Its actions are off by {error:.0%}.")
+                self._require_near_stock()
+
+    def use_bf16_expert(self) -> None:
+        """That takes other kernels again, backward too."""
+        if not self.fused:
+            return
+        super().use_bf16_expert()
+        try:
+            self._require_near_stock()
+        except Exception as error:
+            self.expert_dtype = torch.float32
+            log.warning("The expert fails in bf16, so it computes in fp32: %s", error)
+
+    def _require_near_stock(self) -> None:
+        with torch.enable_grad():
+            chunk = self._test_chunk()
+            (gradient,) = torch.autograd.grad(chunk.sum(), self.model.action_in_proj.weight)
+        error = (chunk.detach() - self._stock_chunk).norm() / self._stock_chunk.norm()
+        require(error < _BF16_ERROR, f"Its actions are off by {error:.0%}.")
+        require(gradient.isfinite().all(), "Its gradient is not finite.")
 
     def can_be_graphed(self) -> bool:
         return self.fused
@@ -105,7 +123,6 @@ class SmolVLAAdapter(Adapter):
             self.fused = False
             log.warning("The fused SmolVLA path %s, so the slower stock path is used: %s", fault, error)
 
-    @torch.no_grad()
     def _test_chunk(self, stock: bool = False) -> Tensor:
         """Sampled from a made-up observation with a padded prompt."""
         generator = torch.Generator().manual_seed(0)
@@ -117,7 +134,9 @@ class SmolVLAAdapter(Adapter):
         noise = torch.randn(1, *self.noise_shape, generator=generator).to(self.device)
         if stock:
             return self.policy.predict_action_chunk(batch, noise=noise)[:, : self.length].cpu()
-        velocity = self.velocity(self.encode(batch))
+        with torch.no_grad():
+            prefix = self.encode(batch)
+        velocity = self.velocity(prefix)
         x = noise[:, None, : self.length]
         for step in range(self.steps):
             x = self.step(x, velocity(x, torch.tensor([[1 - step / self.steps]], device=self.device)))

@@ -95,7 +95,10 @@ class Schedule:
         stalled = f"The policy has stalled at {ours:.0%}, far under its teacher's {theirs:.0%}."
         if trains_backbone or not could_train_backbone:
             return f"{stalled} Its cameras may not show what the teacher knows: check their poses and their size."
-        return f"{stalled} The frozen backbone is the ceiling. Start a new run from it with algo.train_backbone=true."
+        return (
+            f"{stalled} The frozen backbone is the ceiling. Start a new run from it with algo.train_backbone=true or, "
+            "for a large backbone, algo.lora_rank=16."
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -45,7 +45,7 @@ class Optimiser:
         betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
         self._world = world
-        trained = adapter.trained()
+        trained = {name: weight for name, weight in adapter.trained().items() if weight.requires_grad}
         self.terms: list[LossTerm] = []
         self.weights = [*trained.values(), *extra]
         self.rounding = Rounding(trained, adapter.checkpoint.stock_dtypes)

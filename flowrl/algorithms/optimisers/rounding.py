@@ -44,3 +44,12 @@ class Rounding:
             rounded = weight.to(self._dtypes[name])
             torch.sub(weight, rounded, out=self.remainders[name])
             weight.copy_(rounded)
+
+
+def stochastically_rounded(values: Tensor, dtype: torch.dtype, generator: torch.Generator) -> Tensor:
+    """Each becomes one of its two neighbours in `dtype`, with the chances that keep it the same on average."""
+    nearer = values.to(dtype)
+    error = values - nearer
+    farther = nearer.nextafter(torch.where(error > 0, torch.inf, -torch.inf).to(dtype))
+    luck = torch.rand(values.shape, generator=generator).to(values.device)
+    return torch.where(luck < error / (farther.float() - nearer), farther, nearer)

@@ -174,3 +174,12 @@ def test_the_expert_in_bf16_has_fp32s_gradients_up_to_rounding(tmp_path):
     exact, rounded = gradients
     assert {weight.dtype for weight in weights} == {rounded.dtype} == {torch.float32}
     assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.03
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_the_expert_stays_in_fp32_where_bf16_goes_wrong(adapter, monkeypatch, is_broken):
+    if is_broken:
+        monkeypatch.setattr("flowrl.adapters.smolvla.fused.in_dtype", None)
+    adapter.use_bf16_expert()
+    assert adapter.fused
+    assert adapter.expert_dtype == (torch.float32 if is_broken else torch.bfloat16)
