@@ -9,6 +9,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
+from flowrl.algorithms.coach import examples
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.distillation.label_loss import LabelLoss
@@ -305,3 +306,13 @@ def test_demonstrations_without_this_envs_state_are_refused(tiny, demonstrations
 )
 def test_what_it_cannot_use_is_refused(tiny, refused, settings, message):
     assert message in refused("train", *toy_arguments(tiny, "run", *COACH, *settings))
+
+
+def test_only_the_first_clone_is_of_the_policy_without_its_noise(tiny, tmp_path, monkeypatch):
+    cloned = []
+    of_the_policy = examples.of_the_policy
+    monkeypatch.setattr(examples, "of_the_policy", lambda shown: cloned.append(shown.chunk) or of_the_policy(shown))
+    monkeypatch.setattr(Practice, "test", lambda *_: 0.0)
+    train(tiny, tmp_path / "run", *SHORT, "train.iterations=2")
+    first, second = cloned
+    assert first.std(0).mean() < 0.5 * second[: len(first)].std(0).mean()

@@ -62,7 +62,7 @@ class Coaching(Algorithm[CoachedRollout]):
         self.optimiser = self._distiller.optimiser
         shares_a_teacher = setup.spec.task_count == 1 or self._source  # a demonstration does not name its task
         tasks = [None] if shares_a_teacher else range(setup.spec.task_count)
-        self._coaches = [TaskCoach(config, setup, task) for task in tasks]
+        self._coaches = [TaskCoach(config, setup, self._dataset, task) for task in tasks]
 
     def warm_start(self, stop: Stop) -> None:
         """With demonstrations, the teacher needs no success from the policy, and is ready before that first plays."""
@@ -162,7 +162,7 @@ class Coaching(Algorithm[CoachedRollout]):
     def advice(self) -> str | None:
         can_unfreeze = bool(self._setup.adapter.backbone_modules)
         for coach in self._coaches:
-            if advice := coach.schedule.advice(self._config.train_backbone, can_unfreeze):
+            if advice := coach.schedule.advice(self._setup.adapter.trains_backbone(), can_unfreeze):
                 return advice if coach.task is None else f"On {self._setup.spec.task_names[coach.task]}: {advice}"
         return None
 
@@ -201,7 +201,7 @@ class Coaching(Algorithm[CoachedRollout]):
     def _load_own_state(self, state: dict[str, Any]) -> None:
         states = state.get("tasks", [state])
         if len(states) < len(self._coaches):  # in format version 2, a suite had one teacher
-            self._coaches = [TaskCoach(self._config, self._setup)]
+            self._coaches = [TaskCoach(self._config, self._setup, self._dataset)]
         for coach, saved in zip(self._coaches, states, strict=True):
             coach.load_state_dict(saved)
 

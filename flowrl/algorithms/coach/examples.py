@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from tqdm import tqdm
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Examples, join_inputs
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
+from flowrl.base.distributed import World
 from flowrl.base.errors import require
 from flowrl.data.sources import Source, Trajectory
+from flowrl.policy.flow import FlowRL
 from flowrl.rollout.player import Interrupted, Player, Stop
 from flowrl.rollout.records import Episode, Start
 from flowrl.simulation.contract import STATE
@@ -22,12 +25,26 @@ _SUCCESS_WEIGHT = 4  # how often a success's decisions are sampled, against a fa
 _POLICY_STEPS = 800
 _STEPS_PER_DECISION = 3
 _DEMONSTRATION_STEPS = 12_000
-_STORED_AT_ONCE = 32  # frames
+_BATCH = 32  # observations that are stored or denoised at once
 
 
 def of_the_policy(decisions: Decisions) -> Examples:
     steps = min(_POLICY_STEPS, _STEPS_PER_DECISION * len(decisions))
     return Examples(decisions.observed, decisions.chunk, 1 + (_SUCCESS_WEIGHT - 1) * decisions.reward, steps)
+
+
+@torch.no_grad()
+def without_noise(decisions: Decisions, dataset: AggregatedDataset, policy: FlowRL, world: World) -> Decisions:
+    """With the chunk that the policy chooses from zero noise, in place of the one that it played.
+
+    A clone of so few decisions would learn their noise by heart. It then succeeds less, and is harder to copy.
+    """
+    chunks = torch.zeros_like(decisions.chunk)
+    held = dataset.held_here(decisions.row).nonzero()[:, 0]
+    for some in held.split(_BATCH) if len(held) else ():
+        latent = torch.zeros(len(some), *policy.latent_shape, device=policy.adapter.device)
+        chunks[some] = policy.sample_eagerly(dataset.prefixes(decisions.row[some]), latent)[0].cpu()
+    return replace(decisions, chunk=world.sum(chunks))
 
 
 def demonstrate(source: Source, tries: int, player: Player, stop: Stop) -> list[Trajectory]:
@@ -75,8 +92,8 @@ def store_recordings(source: Source, dataset: AggregatedDataset, player: Player,
             break
         count = len(clip.simulator_states)
         episode = Episode(Start(0), world.rank, executed=[0] * count)
-        for first in range(0, count, _STORED_AT_ONCE):
-            rows = slice(first, first + _STORED_AT_ONCE)
+        for first in range(0, count, _BATCH):
+            rows = slice(first, first + _BATCH)
             seen = {key: column[rows] for key, column in clip.seen.items()}
             instructions = [clip.instruction] * len(seen[STATE])
             inputs = join_inputs(seen[STATE], clip.simulator_states[rows], instructions)

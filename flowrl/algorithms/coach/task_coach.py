@@ -15,7 +15,7 @@ from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import BEHIND, Schedule
 from flowrl.algorithms.coach.settings import CoachConfig
 from flowrl.algorithms.coach.teacher import Examples, Teacher, unpadded_size
-from flowrl.algorithms.distillation.dataset import Decisions
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
 from flowrl.base.rates import paired_test
 from flowrl.data.sources import Trajectory
 from flowrl.rollout.player import Stop
@@ -34,12 +34,13 @@ class Standing:
 class TaskCoach:
     """`task` is its number in the suite. Without one, a single teacher serves all of the env's tasks."""
 
-    def __init__(self, config: CoachConfig, setup: Setup, task: int | None = None) -> None:
+    def __init__(self, config: CoachConfig, setup: Setup, dataset: AggregatedDataset, task: int | None = None) -> None:
         self.task = task
         self.schedule = Schedule(config.practice_rounds, setup.spec.max_steps)
         self.practice: Practice | None = None
         self._config = config
         self._setup = setup
+        self._dataset = dataset
         self._player = setup.player.for_practice(task)
         self._has_demonstrations = bool(config.demonstrations or setup.replays)
 
@@ -61,7 +62,7 @@ class TaskCoach:
         if self.practice is None and not decisions.reward.any():
             return None
         self.schedule.limit_each_task(rollout.episodes)
-        practice = self.practice or self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
+        practice = self.practice or self._clone_the_policy(decisions, iteration)
         metrics = {}
         if self.schedule.has_mastered():
             success = self.schedule.successes[-1][1]
@@ -85,6 +86,12 @@ class TaskCoach:
             teacher = Teacher(inputs, len(spec.first_state), adapter.executed, adapter.action_size, spec.sign_actions)
         episodes = self._config.practice_episodes
         return Practice(teacher, adapter, self._player, self.schedule, episodes, setup.seed, self.task)
+
+    def _clone_the_policy(self, decisions: Decisions, iteration: Iteration) -> Practice:
+        """If the first clone never succeeded, the policy's successes may be owed to its noise. Later ones keep that."""
+        if not self.schedule.successes:
+            decisions = examples.without_noise(decisions, self._dataset, self._setup.policy, self._setup.world)
+        return self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
 
     def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop) -> Practice:
         inputs = shown.inputs.shape[1] if self.task is None else unpadded_size(shown.inputs)
