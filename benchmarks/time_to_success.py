@@ -77,7 +77,10 @@ def held_out(player: Player, actor: FlowActor, starts: int, needed: float) -> Ra
 
 
 def race(method: str, settings: list[str], target: float, starts: int, budget: float) -> Row:
-    """Train until `target` percent of the held-out starts succeed. Scoring them is not charged to the method."""
+    """Train until `target` percent of the held-out starts succeed. Scoring them is not charged to the method.
+
+    A policy that starts near the target, or above it, has to halve its failures instead.
+    """
     config = api.settings(*METHODS[method], *settings, "env.workers=0", "policy.threads=1", "policy.device=cpu")
     env, is_plain = build.env_for(config.env, config.policy), method == "reference"
     make_env = build.env_factory(env)
@@ -100,11 +103,15 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
             scores = {name: held_out(Player(testing), actor, starts, needed) for name, actor in actors.items()}
             sampling = max(scores, key=lambda name: scores[name].successes)
             score = scores[sampling]
-            curve.append(spent | {"successes": score.successes, "starts": score.episodes, "sampling": sampling})
+            if not curve:
+                target = max(target, 50 + 50 * score.successes / starts)
+            both = {name: each.as_dict() for name, each in scores.items()}
+            curve.append(spent | {"successes": score.successes, "starts": score.episodes, "sampling": sampling} | both)
             print(f"{method}: {score} after {spent['cpu_seconds']:.0f} s and {spent['looks']:,} passes", flush=True)
             arrived = 100 * score.successes >= target * starts
             if arrived or is_last:
-                return spent | {"arrived": arrived, "success": score.as_dict(), "sampling": sampling, "curve": curve}
+                ending = {"target": target, "arrived": arrived, "success": score.as_dict(), "sampling": sampling}
+                return spent | ending | {"curve": curve}
 
             adapter.fused = not is_plain
             counter.passes = spent["looks"]
@@ -126,7 +133,7 @@ def speedups(rows: dict[str, Row]) -> Row:
         return {"time_to_success": None}
     best, reference = min(arrived, key=lambda name: rows[name]["cpu_seconds"]), rows["reference"]
     if not rows[best]["looks"]:
-        raise SystemExit("The policy starts above the target. Raise --target.")
+        raise SystemExit("The policy never fails, so there is nothing to race for. Name another with --policy.")
     return {
         "time_to_success": reference["cpu_seconds"] / rows[best]["cpu_seconds"],
         "looks_to_success": reference["looks"] / rows[best]["looks"],
