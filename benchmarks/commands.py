@@ -74,7 +74,7 @@ def percent(outcomes: list[bool]) -> float:
 def cost(run: Path) -> dict[str, Any]:
     summary = json.loads((run / "summary.json").read_text())
     names = ("train_episodes", "physics_episodes", "physics_seconds", "evaluation_episodes", "wall_seconds")
-    return {name: summary[name] for name in names}
+    return {name: summary[name] for name in (*names, "backbone_passes")}
 
 
 def provenance() -> dict[str, Any]:

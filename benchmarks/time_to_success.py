@@ -21,7 +21,6 @@ import torch
 import practice
 from commands import Bench, provenance, report
 from flowrl import api
-from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
 from flowrl.base.rates import Rate, rate
 from flowrl.config import build
@@ -51,21 +50,6 @@ class DrawsEveryStep(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-class PassCounter:
-    """Counts the observations that go through an adapter's backbone, and again those whose gradient does."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        self.passes = 0
-        self._encode = adapter.encode
-        adapter.encode = self
-
-    def __call__(self, batch: dict[str, Any]) -> Any:
-        prefix = self._encode(batch)
-        goes_backward = any(tensor.requires_grad for tensor in prefix.tensors().values())
-        self.passes += len(prefix) * (1 + goes_backward)
-        return prefix
-
-
 def held_out(player: Player, actor: FlowActor, starts: int, needed: float) -> Rate:
     """It stops as soon as so many have failed that `needed` percent of all the starts cannot succeed."""
     outcomes: list[bool] = []
@@ -90,7 +74,6 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
         build.pool(env) as testing,
     ):
         adapter, player = build.adapter(config.policy, training.spec), Player(training)
-        counter = PassCounter(adapter)
         actors = {"with_noise": FlowActor.of(adapter), "zero_noise": FlowActor.of(adapter, zero_noise=True)}
         algorithm = build.algorithm(config, adapter, player, Path(folder))
         trainer = Trainer(algorithm, adapter, player, RunFolder(folder), config)
@@ -114,7 +97,7 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
                 return spent | ending | {"curve": curve}
 
             adapter.fused = not is_plain
-            counter.passes = spent["looks"]
+            adapter.passes.count = spent["looks"]
             began = time.process_time()
             if not trainer.progress.iteration:
                 algorithm.prepare(never)
@@ -122,7 +105,7 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
             trainer.iterate()
             spent["cpu_seconds"] += time.process_time() - began
             tally = player.tally
-            spent |= {"looks": counter.passes, "episodes": tally.rendered}
+            spent |= {"looks": adapter.passes.count, "episodes": tally.rendered}
             spent |= {"physics_episodes": tally.physics_only, "physics_steps": tally.physics_steps}
 
 

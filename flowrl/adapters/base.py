@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,13 @@ from flowrl.adapters.prefix import Encoded, Prefix, Velocity
 from flowrl.base.devices import to_device
 from flowrl.base.errors import require
 from flowrl.checkpoints.checkpoint import Checkpoint
+
+
+@dataclass
+class Passes:
+    """Observations that went through the backbone. One whose gradient is wanted counts twice."""
+
+    count: int = 0
 
 
 class Adapter(ABC):
@@ -48,6 +56,7 @@ class Adapter(ABC):
         self.policy = checkpoint.policy.requires_grad_(False).eval()
         for name in self.trained_modules:
             self.model.get_submodule(name).float().requires_grad_(True)
+        self.passes = Passes()  # shared with this adapter's views and twins
         self._merged_into: frozenset[str] = frozenset()
         self.config = self.policy.config
         self.device = next(self.policy.parameters()).device
@@ -85,6 +94,11 @@ class Adapter(ABC):
 
     @abstractmethod
     def use_bf16_backbone(self) -> None: ...
+
+    def prefix_of(self, observations: Mapping[str, np.ndarray], instructions: Sequence[str]) -> Encoded:
+        prefix = self.encode(self.preprocess(observations, instructions))
+        self.passes.count += len(prefix) * (1 + any(tensor.requires_grad for tensor in prefix.tensors().values()))
+        return prefix
 
     def use_bf16_expert(self) -> None:
         self.expert_dtype = torch.bfloat16

@@ -152,7 +152,7 @@ def _sized_store(
     if adapter.trains_backbone():
         sample: Any = Frames.pack(seen, instructions, shapes)
     else:
-        sample = adapter.encode(adapter.preprocess(seen, instructions))
+        sample = adapter.prefix_of(seen, instructions)
     every_frame = sample.nbytes * sum(len(each.states) for each in logs)
     stride = max(config.stride, math.ceil(every_frame / (config.max_gb * GB)))
     if stride > config.stride:

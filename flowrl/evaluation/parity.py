@@ -44,9 +44,7 @@ def action_error(pool: Simulation, adapter: Adapter, stock: StockPolicy, env_see
     instructions = [report.instruction for report in reports]
     shape = (len(reports), *adapter.noise_shape)
     latent = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(adapter.device)
-    chunk, _ = FlowRL(adapter).sample(
-        adapter.encode(adapter.preprocess(seen, instructions)), latent[:, : adapter.length]
-    )
+    chunk, _ = FlowRL(adapter).sample(adapter.prefix_of(seen, instructions), latent[:, : adapter.length])
     ours = adapter.postprocess(chunk)
     spread = np.abs(adapter.postprocess(chunk + 1) - ours)
     return float(np.max(np.abs(stock.act(seen, instructions, latent) - ours) / spread))

@@ -41,6 +41,7 @@ class Summary(Result):
     over_zero_noise: Change | None = None  # from the starting policy with zero noise to the final policy
     env_fingerprint: str | None = None  # of the env's files and code, if it has any
     harmed: dict[str, Change] = field(default_factory=dict, kw_only=True)  # tasks and instructions that clearly fell
+    backbone_passes: int = field(default=0, kw_only=True)  # in training; a backward one counts too
     # These two say where the run is now, and are not saved.
     checkpoint: str | None = None  # the path of last/
     lerobot_command: str | None = None

@@ -101,7 +101,7 @@ class FlowActor(_PolicyActor):
     def act(self, observations: Observations) -> np.ndarray | Recorded[Any]:
         adapter = self.adapter
         began = time.perf_counter()
-        prefix = adapter.encode(adapter.preprocess(observations.seen, observations.instructions))
+        prefix = adapter.prefix_of(observations.seen, observations.instructions)
         encoded = devices.Mark(adapter.device)
         chunk = self.decide(observations, prefix, self._latent(observations)[:, : adapter.length])
         records = self.record(observations, prefix, chunk)

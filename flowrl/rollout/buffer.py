@@ -63,11 +63,8 @@ class ObservationBuffer:
         if self._keeps_frames:
             self.cameras = self.cameras or {key: images.shape[1:] for key, images in seen.items() if key != STATE}
             return self._store.add(Frames.pack(seen, instructions, self.cameras))
-        return self._store.add(self._encode(seen, instructions) if prefix is None else prefix)
+        return self._store.add(self._adapter.prefix_of(seen, instructions) if prefix is None else prefix)
 
     def prefixes(self, rows: Tensor) -> Encoded:
         stored = self._store.gather(rows.tolist())
-        return self._encode(*stored.unpack(self.cameras)) if self._keeps_frames else stored
-
-    def _encode(self, seen: Mapping[str, np.ndarray], instructions: Sequence[str]) -> Encoded:
-        return self._adapter.encode(self._adapter.preprocess(seen, instructions))
+        return self._adapter.prefix_of(*stored.unpack(self.cameras)) if self._keeps_frames else stored

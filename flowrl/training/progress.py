@@ -24,6 +24,7 @@ class Progress:
     evaluation_episodes: int = 0
     physics_episodes: int = 0
     physics_seconds: float = 0.0
+    backbone_passes: int = 0
     seconds: float = 0.0
     peak_memory_gb: float = 0.0
     noise_scale: float = 1.0

@@ -68,6 +68,7 @@ class Trainer:
         self._budget = Budget(player.spec, config.train.keep_tasks)
         state = folder.load_state(self._identity)
         self.progress = TypeAdapter(Progress).validate_python(state["progress"]) if state else Progress()
+        self.progress.backbone_passes += sum(self._world.gather([adapter.passes.count]))  # for demonstrations
         self._evaluator = Evaluator(player, adapter, config.eval, self.progress, self._identity.env_fingerprint)
         self._began = time.perf_counter() - self.progress.seconds
         self._saved = -1  # the iteration of the last checkpoint
@@ -252,6 +253,7 @@ class Trainer:
             train_episodes=progress.episodes,
             physics_episodes=progress.physics_episodes,
             physics_seconds=progress.physics_seconds,
+            backbone_passes=progress.backbone_passes,
             evaluation_episodes=progress.evaluation_episodes,
             wall_seconds=progress.seconds,
             peak_memory_gb=progress.peak_memory_gb,
@@ -270,7 +272,9 @@ class Trainer:
         progress = self.progress
         tally = self._player.tally
         before = replace(tally)
+        passes = self._adapter.passes.count
         yield
+        progress.backbone_passes += sum(self._world.gather([self._adapter.passes.count - passes]))
         progress.episodes += tally.rendered - before.rendered
         progress.physics_episodes += tally.physics_only - before.physics_only
         progress.physics_seconds += tally.physics_seconds - before.physics_seconds

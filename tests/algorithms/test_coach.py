@@ -163,7 +163,10 @@ def test_two_ranks_teach_what_one_does_and_one_can_go_on(tiny, tmp_path, capsys)
 def test_the_backbone_is_trained_from_stored_frames(tiny, tmp_path):
     settings = (*SHORT, "algo.train_backbone=true")
     train(tiny, tmp_path / "run", *settings, "train.iterations=1")
-    train(tiny, tmp_path / "run", *settings, "train.iterations=2", "run.resume=true")
+    summary = train(tiny, tmp_path / "run", *settings, "train.iterations=2", "run.resume=true")
+    distilled = 2 * (8 * 4) * (4 + 4)  # forward and backward, and each of these iterations was the run's last
+    played = scalars(tmp_path / "run", "train/labels")[-1]
+    assert distilled + played < summary["backbone_passes"] < distilled + 2 * played + 30
     before, after = (load(path).checkpoint.stored for path in (tiny, tmp_path / "run"))
     changed = " ".join(name for name in after if not after[name].equal(before[name]))
     assert all(part in changed for part in ("vision_model", "connector", "text_model.layers.0", "state_proj"))

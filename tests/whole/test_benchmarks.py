@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import gpu_report
@@ -40,17 +39,6 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
         counts[method] = calls.count("stock"), calls.count(True)
     assert counts["reference"][0] >= counts["ppo"][0] + 3 * 5
     assert counts["reference"][1] > counts["ppo"][1] + 100
-
-
-def test_a_pass_that_will_be_differentiated_counts_twice(adapter):
-    counter = time_to_success.PassCounter(adapter)
-    seen = {"observation.state": np.zeros((3, 3), np.float32)}
-    batch = adapter.preprocess(seen | {"observation.images.top": np.zeros((3, 64, 64, 3), np.uint8)}, ["Go."] * 3)
-    adapter.encode(batch)
-    assert counter.passes == 3
-    adapter.unfreeze_backbone()
-    adapter.encode(batch)
-    assert counter.passes == 3 + 6
 
 
 def test_the_practice_benchmark_counts_the_sizing_of_the_noise_and_not_its_own_tests(monkeypatch):
