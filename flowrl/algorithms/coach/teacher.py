@@ -17,7 +17,8 @@ from flowrl.simulation.contract import STATE
 
 _INSTRUCTION_CODE = 8  # numbers
 _MODES = 2  # of the residual, per joint: a constant and a ramp
-_SIGN_SIGMA = 0.4  # for a gripper that obeys only the sign: it moves a grasp by a step or two, and rarely lets go
+# For a gripper that obeys only the sign. This moves a grasp by a step or two; more would close the hand in mid-air.
+_SIGN_SIGMA = 0.15
 _BASE_WIDTH = 256
 _WIDTH = 128
 _CLONING_BATCH = 128
