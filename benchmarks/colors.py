@@ -13,7 +13,8 @@ from fair_start import fair_start
 from flowrl.envs import file_of_task
 
 TASK = "so101_pick_color"
-TRAINING = ("algo=coach", "algo.train_backbone=true", "train.episodes=128", "eval.episodes=32", "eval.videos=0")
+TRAINING = ("algo=coach", "algo.train_backbone=true", "eval.episodes=32", "eval.videos=0")
+BUDGET = ("train.episodes=192", "algo.teach_steps=320", "train.iterations=16")  # telling colours apart is slow to learn
 
 
 def only(color: str, folder: Path) -> Path:
@@ -36,7 +37,7 @@ def main() -> None:
 
     env = [f"env={TASK}"]
     start, recipe = fair_start(bench, env, ("backbone=starter", "train_backbone=true"), flags.demonstrations, tasks=2)
-    run = bench.flowrl("train", "coach", *env, f"policy.path={start}", *TRAINING)
+    run = bench.flowrl("train", "coach", *env, f"policy.path={start}", *TRAINING, *BUDGET)
     played: dict[str, dict[str, list[bool]]] = {"before": {}, "after": {}}
     for color in ("red", "blue"):
         task = f"env.task={only(color, bench.folder)}"
