@@ -19,6 +19,7 @@ _INSTABILITIES = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarn
 _UNSEEN = 3  # a geom group
 _GRAIN = 0.012  # metres, of the meshes in the lean style
 _KEPT_SCENES = 3  # besides those that an env is using
+_FREE_JOINT = 7  # numbers
 _NEAR = 0.03  # metres: a second copy of each offset resolves this range
 _LIVE = weakref.WeakValueDictionary[tuple[str, int], "Scene"]()
 
@@ -54,6 +55,10 @@ class Scene:
         self._fixtures = [self.model.body(fixture.root_body).id for fixture in self.task.fixtures]
         self._hand = self.data.body(robot.robot_model.eef_name)
         self._fingers = robot._ref_gripper_joint_pos_indexes
+        self._matters = np.ones(self.model.nq, bool)
+        for name in self.task.objects_dict.keys() - self.task.obj_of_interest:
+            first = self.model.joint(self.task.objects_dict[name].joints[-1]).qposadr[0]
+            self._matters[first : first + _FREE_JOINT] = False
 
     def place_objects(self, seed: int) -> None:
         """As LIBERO does in a newly built scene, where it has not yet moved the fixtures from the origin."""
@@ -110,9 +115,12 @@ class Scene:
         return self.task.object_states_dict[name].get_geom_state()["pos"]
 
     def task_state(self) -> np.ndarray:
-        """Every joint, and the offsets from the hand to what the goals name, and from each thing to its place."""
+        """The offsets from the hand to what the goals name, and from each thing to its place; and the joints.
+
+        Other objects are left out. They tell episodes apart, so a teacher would learn each episode by heart.
+        """
         offsets = []
         for _, *names in self.goals:
             places = list(map(self.position_of, names))
             offsets += [place - self.controller.position for place in places] + list(np.diff(places, axis=0))
-        return np.concatenate([*offsets, *_NEAR * np.tanh(np.divide(offsets, _NEAR)), self.data.qpos])
+        return np.concatenate([*offsets, *_NEAR * np.tanh(np.divide(offsets, _NEAR)), self.data.qpos[self._matters]])
