@@ -4,6 +4,7 @@ Most of an episode decides nothing. So after a failure the teacher tries again f
 critic blames, and abandons such a retry as soon as the critic is sure of the outcome.
 """
 
+import copy
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +17,8 @@ from flowrl.adapters.base import Adapter
 from flowrl.algorithms.calibration import tolerated_scale
 from flowrl.algorithms.coach.actors import TeacherActor
 from flowrl.algorithms.coach.learner import Learner, Transitions
-from flowrl.algorithms.coach.schedule import Schedule
-from flowrl.algorithms.coach.teacher import Teacher
+from flowrl.algorithms.coach.schedule import GOOD, Schedule
+from flowrl.algorithms.coach.teacher import Examples, Teacher
 from flowrl.base import seeds
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
@@ -56,22 +57,32 @@ class Practice:
         self._learner = Learner(teacher)
         self._recent: deque[Transitions] = deque(maxlen=_KEPT_BATCHES)
         self._failures: deque[Start] = deque(maxlen=_BATCH)  # where to try again, the latest first
+        self.success_as_cloned = 0.0  # without the noise
         self.successes: list[float] = []  # of each round's whole episodes, with the noise
 
     def test(self, rng: np.random.Generator) -> float:
         """The teacher's success without noise, on new starts."""
         return self._play(self._new_starts(rng, self._episodes), explores=False).success
 
-    def size_noise(self, rng: np.random.Generator, sigma: float | None, stop: Stop = never) -> None:
+    def begin(
+        self, candidates: Sequence[Examples], sigma: float | None, rng: np.random.Generator, stop: Stop = never
+    ) -> None:
+        """Clone the teacher from the first candidate that makes a good one, or from the last. Then size its noise."""
         starts = self._new_starts(rng, min(self._episodes, _SIZING_EPISODES))
+        untrained = copy.deepcopy(self.teacher.state_dict())
+        for examples in candidates:
+            self.teacher.load_state_dict(untrained)
+            self.teacher.clone(examples, rng)
+            self.success_as_cloned = self._play(starts, explores=False, stop=stop).success
+            if self.success_as_cloned >= GOOD:
+                break
 
         def success_at(scale: float) -> float:
             self.teacher.sigma.fill_(scale * _NOMINAL_SIGMA)
             return self._play(starts, explores=True, stop=stop).success
 
         if sigma is None:
-            clean = self._play(starts, explores=False, stop=stop).success
-            sigma = _NOMINAL_SIGMA * tolerated_scale(clean, success_at, *_SIGMA_SCALES)
+            sigma = _NOMINAL_SIGMA * tolerated_scale(self.success_as_cloned, success_at, *_SIGMA_SCALES)
         self.teacher.sigma.fill_(sigma)
 
     def round(self, rng: np.random.Generator, at_most: int | None = None, stop: Stop = never) -> None:

@@ -13,6 +13,7 @@ from flowrl.rollout.player import TimeLimits
 from flowrl.rollout.records import Episode
 
 BEHIND = 0.1  # in success
+GOOD = 0.9  # of a teacher without its noise
 _FAR_BEHIND = 0.2
 _WINDOW = 3  # rounds or iterations, over which success is averaged to see whether it still rises
 _LONG_WINDOW = 9
@@ -21,7 +22,6 @@ _FIRST_ROUNDS = range(12, 41)
 _READY = 0.85  # with the noise; without it, the teacher then hardly ever fails
 _LATER_ROUNDS = 2
 _LATER_ROUNDS_IF_WEAK = 6
-_WEAK = 0.9
 _MASTERY = 0.97
 # Many simulators allow far more time than their tasks need, and a failure would spend it all going nowhere.
 _PATIENCE = 2  # in lengths of a typical success
@@ -52,16 +52,18 @@ class Schedule:
         """From the lengths of demonstrations, which do not name their task."""
         self.limits = TimeLimits(others=_limit_for(lengths))
 
-    def rounds(self, record: Sequence[float]) -> Iterator[object]:
+    def rounds(self, record: Sequence[float], as_cloned: float = 0) -> Iterator[object]:
         """Yields once for each round that is due now. `record` holds each round's success, and grows meanwhile."""
         if self._rounds is not None:
             yield from range(self._rounds)
+        elif not record and as_cloned >= GOOD:
+            yield from range(_LATER_ROUNDS)
         elif not record:
             while not _is_ready(record):
                 yield None
         elif self.successes:
             _, last_success = self.successes[-1]
-            can_gain = last_success < _WEAK and _rises(record, _LONG_WINDOW)  # some starts may be out of reach
+            can_gain = last_success < GOOD and _rises(record, _LONG_WINDOW)  # some starts may be out of reach
             yield from range(_LATER_ROUNDS_IF_WEAK if can_gain else _LATER_ROUNDS)
 
     def expected_rounds(self, iterations: int) -> float:

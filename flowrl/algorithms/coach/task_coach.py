@@ -53,7 +53,7 @@ class TaskCoach:
     def begin_from(self, demonstrations: list[Trajectory], rng: np.random.Generator, stop: Stop) -> None:
         if self._setup.spec.task_count == 1:
             self.schedule.limit_the_only_task([len(episode.actions) for episode in demonstrations])
-        practice = self._clone(examples.of_demonstrations(demonstrations, self._setup.adapter), rng, stop)
+        practice = self._clone([examples.of_demonstrations(demonstrations, self._setup.adapter)], rng, stop)
         self._practise(practice, rng, stop)
         self.practice = practice
 
@@ -91,18 +91,20 @@ class TaskCoach:
         """If the first clone never succeeded, the policy's successes may be owed to its noise. Later ones keep that."""
         if not self.schedule.successes:
             decisions = examples.without_noise(decisions, self._dataset, self._setup.policy, self._setup.world)
-        return self._clone(examples.of_the_policy(decisions), iteration.rng, iteration.stop)
+        # Successes alone teach no mistakes, but a teacher that fails has to know the states after one too.
+        candidates = [examples.of_the_policy(shown) for shown in (decisions[decisions.reward > 0], decisions)]
+        return self._clone(candidates, iteration.rng, iteration.stop)
 
-    def _clone(self, shown: Examples, rng: np.random.Generator, stop: Stop) -> Practice:
-        inputs = shown.inputs.shape[1] if self.task is None else unpadded_size(shown.inputs)
+    def _clone(self, candidates: Sequence[Examples], rng: np.random.Generator, stop: Stop) -> Practice:
+        widest = candidates[-1].inputs
+        inputs = widest.shape[1] if self.task is None else unpadded_size(widest)
         practice = self.new_practice(inputs, seed=int(rng.integers(2**31)))
-        practice.teacher.clone(shown, rng)
-        practice.size_noise(rng, self._config.practice_noise, stop)
+        practice.begin(candidates, self._config.practice_noise, rng, stop)
         return practice
 
     def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
         world = self._setup.world
-        rounds = self.schedule.rounds(practice.successes)
+        rounds = self.schedule.rounds(practice.successes, practice.success_as_cloned)
         with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not world.is_main) as bar:
             for _ in bar:
                 practice.round(rng, stop=stop)
