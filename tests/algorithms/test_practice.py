@@ -1,5 +1,8 @@
 """The teacher's learner, and where practice tries again."""
 
+import copy
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +12,7 @@ from flowrl.algorithms.coach.actors import Practised, TeacherActor
 from flowrl.algorithms.coach.learner import Transitions
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
-from flowrl.algorithms.coach.teacher import Teacher
+from flowrl.algorithms.coach.teacher import Examples, Teacher
 from flowrl.algorithms.policy_gradient.advantages import gae
 from flowrl.config import build
 from flowrl.rollout.player import Player, TimeLimits
@@ -93,4 +96,28 @@ def test_an_action_of_which_only_the_sign_counts_is_explored_more():
     teacher.sigma.fill_(0.04)
     inputs = torch.zeros(1, 10)
     shift = teacher(inputs, torch.tensor([[1.0, 1, 1, 0, 0, 0]])) - teacher.base(inputs)
-    assert shift[0, -1].tolist() == pytest.approx([0.04, 0.04, 0.4])
+    assert shift[0, -1].tolist() == pytest.approx([0.04, 0.04, 0.15])
+
+
+@pytest.mark.parametrize(("successes", "kept", "rounds"), [([0.95], 0, 2), ([0.8, 0.5], 1, 12)])
+def test_a_good_clone_is_kept_and_practises_little_and_otherwise_the_last_is(arm, monkeypatch, successes, kept, rounds):
+    teacher, adapter, player, schedule = arm
+    practice = Practice(copy.deepcopy(teacher), adapter, player, schedule, episodes=2, seed=0)
+    scores = iter(successes)
+    monkeypatch.setattr(practice, "_play", lambda *_, **__: SimpleNamespace(success=next(scores)))
+    inputs, chunks = torch.rand(4, len(teacher.mean)), torch.zeros(4, adapter.executed, 6)
+    candidates = [Examples(inputs + shift, chunks, torch.ones(4), steps=1) for shift in (0, 10)]
+    practice.begin(candidates, 0.05, np.random.default_rng(0))
+    torch.testing.assert_close(practice.teacher.mean, candidates[kept].inputs.mean(0))
+
+    record = []
+    for _ in schedule.rounds(record, practice.success_as_cloned):
+        record.append(0.5)
+    assert len(record) == rounds
+
+
+@pytest.mark.parametrize("rounds_so_far", [2, 9, 10])
+def test_a_weak_teacher_goes_on_practising_however_short_its_record(rounds_so_far):
+    schedule = Schedule(None, max_steps=10)
+    schedule.successes = [(0.5, 0.8)]
+    assert len(list(schedule.rounds(np.linspace(0.5, 0.9, rounds_so_far).tolist()))) == 6

@@ -131,4 +131,5 @@ def _is_ready(record: Sequence[float]) -> bool:
 
 
 def _rises(successes: Sequence[float], window: int = _WINDOW) -> bool:
-    return mean(successes[-window:]) > mean(successes[-2 * window : -window]) + _RISE
+    """Also while there are too few to tell."""
+    return len(successes) <= window or mean(successes[-window:]) > mean(successes[-2 * window : -window]) + _RISE
