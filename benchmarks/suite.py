@@ -15,7 +15,6 @@ from fair_start import fair_start
 SHAPE = ("chunk_size=8", "n_action_steps=8")
 TRAINING = ("algo=coach", "algo.train_backbone=true", "eval.videos=0", "eval.zero_noise=false")
 EPISODES, TEACH_STEPS = 48, 160  # for each trained task, in each iteration
-ITERATIONS = 8
 
 
 def env_settings(kind: str, tasks: Sequence[str]) -> list[str]:
@@ -39,6 +38,7 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, help="default: outputs/suite/ENV_TASKS_SEED")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--demonstrations", type=float, default=24, help="of each task, where the search begins")
+    parser.add_argument("--iterations", type=int, default=8)
     parser.add_argument("--starts", type=int, default=50, help="of each task, for lerobot-eval")
     parser.add_argument("--threads", type=int, help="use this many, and no workers, to run beside another suite")
     flags = parser.parse_args()
@@ -57,8 +57,8 @@ def main() -> None:
         f"train.keep_tasks={json.dumps([prefix + Path(task).stem for task in flags.keep], separators=(',', ':'))}",
         f"train.episodes={EPISODES * len(flags.tasks)}",
         f"algo.teach_steps={TEACH_STEPS * len(flags.tasks)}",
-        f"train.iterations={ITERATIONS}",
-        f"eval.every={ITERATIONS}",
+        f"train.iterations={flags.iterations}",
+        f"eval.every={flags.iterations}",
         f"eval.episodes={len(tasks)}",
         f"eval.validation_episodes={16 * len(tasks)}",
     ]

@@ -42,8 +42,10 @@ def whole(tiny, tmp_path_factory):
 
 def test_every_episode_is_counted_and_the_coach_is_logged(whole, tiny):
     summary = json.loads((whole / "summary.json").read_text())
-    sizing, rounds, tests = 5, 3 * 2, 3
-    assert (summary["train_episodes"], summary["physics_episodes"]) == (3 * 8, 16 * (sizing + rounds + tests))
+    clones, sizing, rounds, tests = 2, 4, 3 * 2, 3
+    against_the_policy = summary["physics_episodes"] - 16 * (clones + sizing + rounds + tests)
+    assert against_the_policy in (0, 8, 16, 24)  # in each iteration in which the teacher seems worse
+    assert summary["train_episodes"] == 3 * 8
     assert 0 < summary["physics_seconds"] < summary["wall_seconds"]
     assert len(scalars(whole, "coach/success")) == len(scalars(whole, "train/success")) == 3
     assert np.all(np.diff(scalars(whole, "train/labels")) >= 8)
@@ -317,5 +319,5 @@ def test_only_the_first_clone_is_of_the_policy_without_its_noise(tiny, tmp_path,
     monkeypatch.setattr(examples, "of_the_policy", lambda shown: cloned.append(shown.chunk) or of_the_policy(shown))
     monkeypatch.setattr(Practice, "test", lambda *_: 0.0)
     train(tiny, tmp_path / "run", *SHORT, "train.iterations=2")
-    first, second = cloned
+    _, first, _, second = cloned  # each after one of the successes alone
     assert first.std(0).mean() < 0.5 * second[: len(first)].std(0).mean()

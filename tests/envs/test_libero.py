@@ -157,3 +157,15 @@ def test_a_policy_of_smolvla_liberos_shape_with_liberos_own_pictures(tmp_path, c
     assert "--env.type=libero " in command
     stock(f"{command} --output_dir=out", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 1
+
+
+def test_the_teacher_sees_the_named_object_and_no_other():
+    env = unseen(SOUP)
+    env.reset(seed=0)
+    scene, states = env.scene, [env.privileged_state()]
+    for name in ("milk_1", "alphabet_soup_1"):
+        scene.data.joint(f"{name}_joint0").qpos[0] += 0.05
+        env._moving, _ = scene.save()
+        states.append(env.privileged_state())
+    assert (states[1] == states[0]).all()
+    assert (states[2] != states[0]).any()
