@@ -140,8 +140,8 @@ def test_the_train_command_takes_it(folder, tmp_path):
 
 def test_the_coach_teaches_it_and_stock_lerobot_plays_the_result(folder, tmp_path):
     toy = ["env=gym", "env.id=support.toy:Open-v0", "expert=support.toy:steady", "simulator_state=true"]
-    assert run_command("demos", [*toy, "episodes=6", "dir=data"]) == 0
-    settings = ["algo.demonstrations=data", "algo.teach_steps=20", "algo.teach_lr=0.02", "algo.practice_noise=0.1"]
+    assert run_command("demos", [*toy, "episodes=20", "dir=data"]) == 0
+    settings = ["algo.demonstrations=data", "algo.teach_steps=30", "algo.teach_lr=0.02", "algo.practice_noise=0.1"]
     settings += ["demos.dataset=data", "demos.batch=2", "train.iterations=1", "eval.episodes=24"]
     summary = train(folder, tmp_path / "run", *COACH, *settings, "eval.validation_episodes=0")
     assert summary["baseline"]["successes"] < 18

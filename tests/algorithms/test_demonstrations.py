@@ -11,7 +11,7 @@ from support.models import flowrl_actions, load
 def dataset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demos") / "data"
     env = ["env=gym", "env.id=support.toy:Toy-v0", "env.cameras.overhead=pixels/top"]
-    assert run_command("demos", [*env, "expert=support.toy:steady", "episodes=6", f"dir={folder}"]) == 0
+    assert run_command("demos", [*env, "expert=support.toy:steady", "episodes=40", f"dir={folder}"]) == 0
     return f"demos.dataset={folder}", "demos.cameras.top=overhead"
 
 
