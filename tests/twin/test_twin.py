@@ -117,7 +117,7 @@ def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_p
     small += ["algo.practice_noise=0.01", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]
     arguments = ["env=twin", "algo=coach", "preset=small_policy", "policy.path=start", "run.dir=run", *small]
     summary = api.train(api.settings(*arguments, config_dir=str(folder / "twin")))
-    assert (summary.train_episodes, summary.physics_episodes) == (4, 16 + 3 * 8)
+    assert (summary.train_episodes, summary.physics_episodes) == (4, 16 + 4 * 8)
     stored = sum(len(load_file(file)["state"]) for file in (tmp_path / "run/looks").iterdir())
     assert stored > 4 * 30 + 25 * (EPISODES - 1)  # the recordings' frames are among them
     declared = json.loads((tmp_path / "run/last/config.json").read_text())["input_features"]
