@@ -60,6 +60,7 @@ class StarterConfig:
     expert_lr: float = 3e-3  # a wide expert needs less
     frugal: bool = False  # for a large expert: bf16, one sample of noise, and mostly the executed positions
     max_state_dim: int = 1  # the state is padded to at least this size
+    live_padding: bool = False  # on `vlm`: the expert reads the padded actions from the start, as lerobot's does
 
     def __post_init__(self) -> None:
         for name, default in _BUILT_IN.items() if self.is_built_in else ():
@@ -180,10 +181,9 @@ def _on_backbone_of(source: Any, config: StarterConfig, features: Features) -> A
 
 
 def _on_pretrained_vlm(config: StarterConfig, features: Features) -> Any:
+    options = {"num_vlm_layers": config.vlm_layers, "live_padding": config.live_padding}
     try:
-        policy = _fresh_policy(
-            str(config.vlm), config, features, num_vlm_layers=config.vlm_layers, load_vlm_weights=True
-        )
+        policy = _fresh_policy(str(config.vlm), config, features, load_vlm_weights=True, **options)
     except (OSError, ValueError) as error:
         raise FlowRLError(f"Cannot load vlm={config.vlm}: {error}\nName a SmolVLM's hub id or folder.") from error
     policy.config.load_vlm_weights = False  # the checkpoint holds them, so no later load fetches them again

@@ -76,6 +76,7 @@ def small_smolvla(
     state_size: int = 6,
     action_size: int = 6,
     image_size: int = IMAGE_SIZE,
+    live_padding: bool = False,
     **options: Any,
 ) -> SmolVLAPolicy:
     """A freshly initialised policy. `options` are fields of `SmolVLAConfig`, such as `load_vlm_weights`."""
@@ -102,7 +103,7 @@ def small_smolvla(
         _scale_by_fan_in(both.lm_expert)
         # Nothing trains this projection, and at its usual size the state token is too quiet beside the others.
         torch.nn.init.normal_(policy.model.state_proj.weight)
-        _ignore_padding(policy.model.action_in_proj, policy.config.action_feature.shape[0])
+        _favour_real_actions(policy.model.action_in_proj, policy.config.action_feature.shape[0], live_padding)
     else:
         _scale_by_fan_in(both)
         _initialise_embeddings(both.get_vlm_model())
@@ -119,10 +120,11 @@ def _scale_by_fan_in(model: Any) -> None:
 
 
 @torch.no_grad()
-def _ignore_padding(projection: torch.nn.Linear, real: int) -> None:
+def _favour_real_actions(projection: torch.nn.Linear, real: int, live_padding: bool) -> None:
     """The padded dimensions hold only noise, which would drown the real ones until the expert had learned that."""
     projection.weight[:, :real] *= (projection.in_features / real) ** 0.5
-    projection.weight[:, real:] = 0
+    if not live_padding:
+        projection.weight[:, real:] = 0
 
 
 @torch.no_grad()
