@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import tables
 from flowrl import api
 from support.commands import run_command, stock
 
@@ -83,3 +84,14 @@ def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypat
         assert "lean" in command
         stock(f"{command} --output_dir=out", tmp_path / "elsewhere")
         assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 1
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_its_tables_are_those_of_the_committed_results(page):
+    assert page.read_text() == tables.refreshed(page), "Run python benchmarks/tables.py."
+
+
+def test_a_figure_that_was_changed_by_hand_is_noticed(tmp_path):
+    page = tmp_path / "README.md"
+    page.write_text((ROOT / "README.md").read_text().replace("% |", "1% |"))
+    assert tables.refreshed(page) == (ROOT / "README.md").read_text() != page.read_text()

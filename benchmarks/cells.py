@@ -1,0 +1,39 @@
+"""How a benchmark's figures are written in a table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Result = dict[str, Any]
+
+
+def percent(rate: Result) -> str:
+    return f"{round(100 * rate['successes'] / rate['episodes'], 1):g}%"
+
+
+def interval(rate: Result | None) -> str:
+    if rate is None:
+        return "not run"
+    low, high = rate["ci95"]
+    return f"{percent(rate)} ({rate['successes']}/{rate['episodes']}, {100 * low:.0f} to {100 * high:.0f})"
+
+
+def pooled(rates: Iterable[Result]) -> Result:
+    rates = list(rates)
+    return {name: sum(rate[name] for rate in rates) for name in ("successes", "episodes")}
+
+
+def number(value: float | None) -> str:
+    return "not counted" if value is None else f"{value:,.0f}"
+
+
+def each(values: Iterable[str]) -> str:
+    return " / ".join(values)
+
+
+COSTS = ("Rendered episodes", "In physics alone", "Backbone passes", "Seconds")
+
+
+def costs(cost: Result) -> list[str]:
+    return [
+        number(cost.get(name)) for name in ("train_episodes", "physics_episodes", "backbone_passes", "wall_seconds")
+    ]

@@ -1,0 +1,192 @@
+"""Writes the tables of results in the README and the docs, from the JSON files in `results/`.
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`, where NAME is a function below. A test fails while one
+is stale.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cells import COSTS, Result, costs, each, interval, number, percent, pooled
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+SEEDS = (0, 1, 2)
+DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+_MARKED = re.compile(r"<!-- table: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+Rows = Iterator[Sequence[object]]  # the head, and then the others
+
+
+class Files:
+    """Reads results, and remembers where they were measured."""
+
+    def __init__(self) -> None:
+        self.commits: dict[str, set[str]] = {}  # by processor
+
+    def __call__(self, name: str) -> Result:
+        result = json.loads((ROOT / f"benchmarks/results/{name}.json").read_text())
+        self.commits.setdefault(result["processor"], set()).add(result["commit"])
+        return result
+
+    def provenance(self) -> str:
+        places = (f"{', '.join(sorted(commits))} on {processor}" for processor, commits in self.commits.items())
+        return f"Measured at {'; '.join(places)}."
+
+
+def desks(read: Files) -> Rows:
+    yield "Desk and backbone", "Before", "Zero noise", "Cloned with replays, no RL", "After the coach", *COSTS
+    for desk, name in DESKS.items():
+        result = read(f"from_recordings_{name}")
+        rates = (result["at_the_desk"][policy] for policy in ("before", "zero_noise", "replay_clone", "after"))
+        yield desk, *map(interval, rates), *costs(result["cost"])
+
+
+def twins(read: Files) -> Rows:
+    def error(camera: Result) -> str:
+        return f"{camera['mm']:.1f} mm, {camera['degrees']:.1f} degrees"
+
+    fit_head = "Fixed camera's error", "The same, from the arm's base", "Seconds to fit", "Recordings that replay"
+    yield "Desk", *fit_head, "Top joint speed: recordings / after", "Episodes that press: before / after"
+    for desk, name in DESKS.items():
+        result = read(f"from_recordings_{name}")
+        fit = result["fit"]
+        fixed = next(camera for camera in fit["cameras"].values() if camera["mount"] == "table")
+        replayed = f"{fit['replayed']} of {fit['recordings']}"
+        speeds = each(number(result["top_joint_speed"][side]["most"]) for side in ("recordings", "after"))
+        presses = each(number(result["episodes_that_press"][side]) for side in ("before", "after"))
+        yield desk, error(fixed), error(fixed["from_the_base"]), number(fit["seconds"]), replayed, speeds, presses
+
+
+def deployment(read: Files) -> Rows:
+    result = read("deployment")
+    before = result["before"]
+    yield "Policy", "Plain", "Real-time chunking", "Jerk", *COSTS
+    yield "Before", interval(before["plain"]), interval(before["rtc"]), 1, *[""] * len(COSTS)
+    yield "Zero noise, no RL", interval(result["zero_noise"]), interval(None), "", *[""] * len(COSTS)
+    for title, name in {"Coach": "after", "Coach, `algo.whole_chunk=false`": "executed_positions_only"}.items():
+        run = result[name]
+        jerk = f"{run['rtc']['jerk'] / before['rtc']['jerk']:.2f}"
+        yield title, interval(run["plain"]), interval(run["rtc"]), jerk, *costs(run["cost"])
+
+
+def race(read: Files) -> Rows:
+    results = [read(f"time_to_success_starter_{seed}") for seed in SEEDS]
+    columns = {"CPU seconds": "cpu_seconds", "Backbone passes": "looks", "Rendered episodes": "episodes"}
+    columns |= {"In physics alone": "physics_episodes"}
+    yield "Method", *columns, "Success at the end †", "Times as fast as the reference"
+    for title, method in {"Reference": "reference", "PPO": "ppo", "Coach": "coach"}.items():
+        rows = [result[method] for result in results]
+        spent = (each(number(row[name]) for row in rows) for name in columns.values())
+        ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
+        yield title, *spent, each(percent(row["success"]) for row in rows), each(f"{ratio:.1f}" for ratio in ratios)
+
+
+def practice(read: Files) -> Rows:
+    yield "Task", "Physics steps to 95%", "Seconds", "Share of plain `mj_step`'s rate"
+    for title, name in {"`so101_pick`": "pick"}.items():
+        runs = read(f"practice_{name}")["runs"]
+        steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
+        shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
+        yield title, steps, each(f"{run['seconds']:.1f}" for run in runs), shares
+
+
+def pick(read: Files) -> Rows:
+    yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Jerk, over the initial policy's", *COSTS
+    for name in (f"pick_{seed}" for seed in SEEDS):
+        result = read(name)
+        own = result["own_evaluation"]
+        rates = own["baseline"], own["zero_noise"], result["coach"]
+        jerk = f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"
+        yield f"{result['scene'].title()}, {result['seed']}", *map(interval, rates), jerk, *costs(result["coach"])
+
+
+def task_files(read: Files) -> Rows:
+    yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
+    for task in ("drawer",):
+        result = read(f"own_task_{task}")
+        rates = result["start"], result["zero_noise"], result["coach"]
+        yield f"`{task}.yaml`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
+
+
+def metaworld_suite(read: Files) -> Rows:
+    result = read("suite_metaworld")
+    yield from _by_task(result, {task: f"`{task}`{', kept' * (task in result['keep'])}" for task in result["after"]})
+
+
+def colors(read: Files) -> Rows:
+    yield from _by_task(read("colors"), {"red": "Red", "blue": "Blue", "both": "Both, from the same start"})
+
+
+def _by_task(result: Result, titles: dict[str, str]) -> Rows:
+    yield "Task", "Before", "After"
+    for task, title in titles.items():
+        yield title, *(interval(result["rates"][side][task]) for side in ("before", "after"))
+
+
+def costs_of_suites(read: Files) -> Rows:
+    yield "Run", "Demonstrations of the start", *COSTS
+    for title, name in {"Meta-World": "suite_metaworld", "Colours": "colors"}.items():
+        result = read(name)
+        yield title, result["start"]["demonstrations"], *costs(result["coach"])
+
+
+def headline(read: Files) -> Rows:
+    def row(task: str, start: str, backbone: str, rates: Sequence[Sequence[Result]], spent: Sequence[Result]) -> list:
+        """Several `rates` in a column are several seeds."""
+        columns = (each(map(percent, column)) or "not run" for column in rates)
+        return [
+            task,
+            start,
+            backbone,
+            *columns,
+            each(dict.fromkeys(number(cost.get("backbone_passes")) for cost in spent)),
+        ]
+
+    def few(result: Result) -> str:
+        return f"{result['start']['demonstrations']} scripted episodes, few on purpose"
+
+    yield "Task", "The start was cloned from", "Backbone", "Before", "Zero noise", "After the coach", "Backbone passes"
+    for task, names, backbone in (
+        ("Three simulated desks that flowrl never sees", ("0", "1", "2"), "Small, trained"),
+        ("The second of those", ("1_real",), "SmolVLA's, frozen"),
+    ):
+        results = [read(f"from_recordings_{name}") for name in names]
+        rates = [[result["at_the_desk"][side] for result in results] for side in ("before", "zero_noise", "after")]
+        yield row(task, "30 recordings at the desk", backbone, rates, [result["cost"] for result in results])
+    for task, name in {"The demo policy, picking up a cube": "pick"}.items():
+        results = [read(f"{name}_{seed}") for seed in SEEDS]
+        own = results[0]["own_evaluation"]
+        coached = [result["coach"] for result in results]
+        rates = [[own["baseline"]], [own["zero_noise"]], coached]
+        yield row(task, "200 scripted episodes that aim badly", "Small, frozen", rates, coached)
+    for task, name in {"Opening a drawer, from a task file": "own_task_drawer"}.items():
+        result = read(name)
+        rates = [[result["start"]], [result["zero_noise"]], [result["coach"]]]
+        yield row(task, few(result), "Small, trained", rates, [result["coach"]])
+    for task, name in {
+        "The red or the blue cube, as it is told": "colors",
+        "Three Meta-World tasks, with two more kept": "suite_metaworld",
+    }.items():
+        result = read(name)
+        trained = result.get("tasks", ("red", "blue"))
+        before, after = (pooled(result["rates"][side][task] for task in trained) for side in ("before", "after"))
+        yield row(task, few(result), "Small, trained", [[before], [], [after]], [result["coach"]])
+
+
+def rendered(name: str, with_provenance: bool) -> str:
+    files = Files()
+    head, *rows = globals()[name](files)
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows)]
+    ending = ["", files.provenance()] if with_provenance else []
+    return "\n".join([f"<!-- table: {name} -->", *lines, *ending, "<!-- end -->"])
+
+
+def refreshed(page: Path) -> str:
+    return _MARKED.sub(lambda found: rendered(found[1], page.name != "README.md"), page.read_text())
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(refreshed(page))
