@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,13 @@ class Bench:
         self._once(name, variables + shlex.join([program, *env, *ours, f"--output_dir={self.folder / name}"]))
         tasks = json.loads((self.folder / name / "eval_info.json").read_text())["per_task"]
         return [success for task in tasks for success in task["metrics"]["successes"]]
+
+    def remember(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Call `measure`, unless that has been done."""
+        file = self.folder / f"{name}.json"
+        if not file.exists():
+            file.write_text(json.dumps(measure()))
+        return json.loads(file.read_text())
 
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text()

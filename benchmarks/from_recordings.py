@@ -28,6 +28,7 @@ from flowrl.rollout.player import Player
 from flowrl.twin.motion import top_speed
 from hidden_desk import draw_desk, record
 
+RECORDINGS = 30
 PAN_AXIS = np.array([0.0388353, 0, 0])
 
 
@@ -74,7 +75,7 @@ def main() -> None:
 
     world, recordings = draw_desk(flags.seed, bench.folder / "desk"), bench.folder / "recordings"
     if not recordings.exists():
-        record(world, flags.seed, 30, recordings)
+        record(world, flags.seed, RECORDINGS, recordings)
     twin = bench.flowrl("match", "twin", f"dataset={recordings}", f"task={bench.folder / 'desk/owner.yaml'}")
     result = {"seed": flags.seed, "fit": fit_errors(world, twin)}
     if not flags.fit_only:
@@ -153,8 +154,8 @@ def at_the_desk(
     A small policy is played by lerobot's own loader and sampling. lerobot would run the real backbone in bf16, which
     most CPUs emulate at a seventh of the speed, so that is played by flowrl's forward pass, with the same weights.
     """
-    file = bench.folder / f"{name}_{starts}.json"
-    if not file.exists():
+
+    def play() -> dict[str, Any]:
         desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *bench.machine]
         config = cli.parse("eval", EvaluationConfig, [*desk, f"policy.path={policy}"])
         with build.pool(config.env) as pool:
@@ -166,10 +167,9 @@ def at_the_desk(
         speeds, forces = zip(
             *(strain(env, each.start.seed, np.concatenate(each.actions)) for each in episodes), strict=True
         )
-        file.write_text(
-            json.dumps({"outcomes": [each.success for each in episodes], "speeds": speeds, "forces": forces})
-        )
-    return json.loads(file.read_text())
+        return {"outcomes": [each.success for each in episodes], "speeds": speeds, "forces": forces}
+
+    return bench.remember(f"{name}_{starts}", play)
 
 
 def strain(env: SO101Env, seed: int, actions: np.ndarray) -> tuple[float, float]:

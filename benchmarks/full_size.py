@@ -7,7 +7,8 @@ import argparse
 import json
 from pathlib import Path
 
-from commands import TEST_SEED, Bench, cost, figures, percent, report
+from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
+from deployment import SCHEDULES
 from flowrl import api
 from flowrl.base.rates import paired_test
 from flowrl.config import build
@@ -15,6 +16,7 @@ from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Player
 
+CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
 # Stock lerobot takes seconds for each episode at this size, so the run leaves the scoring to the stages after it.
 UNSCORED = ("eval.episodes=4", "eval.validation_episodes=0", "eval.zero_noise=false", "eval.as_trained=false")
 
@@ -22,27 +24,38 @@ UNSCORED = ("eval.episodes=4", "eval.validation_episodes=0", "eval.zero_noise=fa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path)
-    parser.add_argument("--dir", type=Path, default=Path("outputs/full_size"))
-    parser.add_argument("--seed", type=int, default=0, help="of the coach's run")
+    parser.add_argument("--dir", type=Path, help="default: outputs/full_size/CLONE_SEED")
+    parser.add_argument("--clone", choices=CLONES, default="frugal", help="users: learns and executes all 50 actions")
+    parser.add_argument("--seed", type=int, default=0, help="of the clone and of the coach's run")
     parser.add_argument("--starts", type=int, default=100)
+    parser.add_argument("--rtc", action="store_true", help="also score both under real-time chunking")
     parser.add_argument("--threads", type=int, help="use this many, and no workers, to run beside other work")
     flags = parser.parse_args()
-    bench, name = Bench(flags.dir, flags.threads), f"coach_{flags.seed}"
+    bench = Bench(flags.dir or Path(f"outputs/full_size/{flags.clone}_{flags.seed}"), flags.threads)
 
-    start = bench.flowrl("starter", "start", "recipe=full_size")
+    start = bench.flowrl("starter", "start", "recipe=full_size", *CLONES[flags.clone], f"seed={flags.seed}")
     training = ("algo=coach", "preset=full_size", f"policy.path={start}", f"seed={flags.seed}")
-    run = bench.flowrl("train", name, *training, *UNSCORED)
-    after = bench.lerobot_eval(f"after_{flags.seed}", name, run / "last", flags.starts, TEST_SEED)
-    before = bench.lerobot_eval("before", name, start, flags.starts, TEST_SEED)
+    run = bench.flowrl("train", "coach", *training, *UNSCORED)
+    after = bench.lerobot_eval("after", "coach", run / "last", flags.starts, TEST_SEED)
+    before = bench.lerobot_eval("before", "coach", start, flags.starts, TEST_SEED)
     history = json.loads((run / "summary.json").read_text())["history"]
-    result = {"before": percent(before), "after": percent(after), "paired": paired_test(after, before).as_dict()}
-    result |= {"start": figures(before), "coach": cost(run) | figures(after), "history": history}
-    result["zero_noise"] = zero_noise(start, flags.starts, bench.machine)
-    report(result, flags.json)
+    result = {"clone": flags.clone, "seed": flags.seed, "before": percent(before), "after": percent(after)}
+    result |= {"paired": paired_test(after, before).as_dict(), "start": figures(before)}
+    result |= {"coach": cost(run) | figures(after), "history": history}
+    result["zero_noise"] = bench.remember("zero_noise", lambda: zero_noise(start, flags.starts, bench.machine))
+    if flags.rtc:
+        test = (f"eval.episodes={flags.starts}", f"eval.first_seed={TEST_SEED}", "eval.zero_noise=false")
+        test += ("env=so101_pick", "eval.videos=0", *SCHEDULES["rtc"])
+        policies = {"before": start, "after": run / "last"}
+        result["rtc"] = {
+            name: bench.success(f"{name}_rtc", f"policy.path={path}", *test)["policy"]
+            for name, path in policies.items()
+        }
+    report(result | provenance(), flags.json)
 
 
 def zero_noise(start: Path, starts: int, machine: list[str]) -> dict:
-    """By flowrl's own forward pass, since `lerobot-eval` has no way to."""
+    """By flowrl's own forward pass, since `lerobot-eval` has no way to. It executes as many actions as the result."""
     config = api.settings("algo=coach", "preset=full_size", f"policy.path={start}", *machine)
     with build.pool(build.env_for(config.env, config.policy)) as pool:
         actor = FlowActor.of(build.adapter(config.policy, pool.spec), zero_noise=True)

@@ -56,14 +56,24 @@ def learning(device: str, size: str, folder: Path) -> Figures:
 
 
 def peak_memory(device: str, size: str, folder: Path) -> Figures:
-    """Of `preset=full_size`, with its store of looks full: collecting, one optimiser step, and stock lerobot's copy."""
+    """Of `preset=full_size`, with its buffer full: collecting, one optimiser step, and stock lerobot's copy."""
+    return _peaks({"coach": ["algo=coach"], "ppo": ["algo=ppo"]}, device, size, folder)
+
+
+def lora_memory(device: str, size: str, folder: Path) -> Figures:
+    """The same with LoRA. A batch is split to fit, so a CPU is spared all but two observations of it."""
+    batch = ["algo.teach_batch=2"] if devices.choose_device(device).type == "cpu" else []
+    return _peaks({"lora": ["algo=coach", "algo.lora_rank=16", *batch]}, device, size, folder)
+
+
+def _peaks(methods: dict[str, list[str]], device: str, size: str, folder: Path) -> Figures:
     card, figures = devices.make_current(devices.choose_device(device)), {}
     if card.type == "cuda":
         total = torch.cuda.get_device_properties(card).total_memory
         torch.cuda.set_per_process_memory_fraction(min(1.0, (CARD_GB - OUTSIDE_TORCH_GB) * memory.GB / total), card)
-    for algo in ("coach", "ppo"):
-        _one_step(api.settings(f"algo={algo}", "preset=full_size", f"policy.path={_policy(size)}"), card, folder)
-        figures[algo] = {"gpu_gb": memory.peak_gpu_gb(card), "ram_gb_so_far": memory.peak_ram_gb()}
+    for name, settings in methods.items():
+        _one_step(api.settings(*settings, "preset=full_size", f"policy.path={_policy(size)}"), card, folder)
+        figures[name] = {"gpu_gb": memory.peak_gpu_gb(card), "ram_gb_so_far": memory.peak_ram_gb()}
         if card.type == "cuda":
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(card)

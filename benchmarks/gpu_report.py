@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 # In order, each with the seconds that the parts before it have to leave for it.
-PARTS = {"gpu_tests": 0, "parity": 60, "learning": 70, "peak_memory": 90, "speed": 90}
+PARTS = {"gpu_tests": 0, "parity": 60, "learning": 70, "peak_memory": 70, "lora_memory": 50, "speed": 90}
 TO_CLEAN_UP = 5  # seconds
 
 

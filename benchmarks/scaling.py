@@ -43,11 +43,13 @@ def iterations(sizes: list[int]) -> list[dict[str, float]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, help="where to write all figures")
+    parser.add_argument("--iterations", type=int, default=200, help="of the long run")
+    parser.add_argument("--episodes", type=int, default=api.settings().train.episodes, help="of a small iteration")
     arguments = parser.parse_args()
     memory.keep_freed_memory()
-    default = api.settings().train.episodes
-    long = iterations([4] * 200)
-    figures = {f"iteration {n} of 200": long[n - 1] for n in (20, 100, 200)}
+    default, count = arguments.episodes, arguments.iterations
+    long = iterations([min(4, default)] * count)
+    figures = {f"iteration {n} of {count}": long[n - 1] for n in (count // 10, count // 2, count) if n}
     # The first iteration builds the envs. Small ones on both sides of the large one even out the machine's speed.
     _, *small = iterations([default] * 4 + [10 * default] + [default] * 3)
     large = small.pop(3)

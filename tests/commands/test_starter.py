@@ -32,6 +32,14 @@ def test_the_full_size_recipe_has_smolvlas_shape_and_still_teaches_whole_chunks(
         assert getattr(ours, name) == getattr(lerobots, name)
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_the_padded_actions_are_read_from_the_start_only_on_request(tmp_path, live):
+    write_backbone(tmp_path / "vlm")
+    small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.save_pretrained(tmp_path / "vlm")
+    policy = small_smolvla(tmp_path / "vlm", load_vlm_weights=True, max_action_dim=32, live_padding=live)
+    assert policy.model.action_in_proj.weight[:, 6:].any() == live
+
+
 def test_a_stopped_build_on_a_pretrained_backbone_goes_on_to_the_same_weights(tmp_path, monkeypatch, refused):
     write_backbone(tmp_path / "vlm", "bfloat16")
     vlm = small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.bfloat16()

@@ -2,11 +2,13 @@
 
 import importlib.util
 import json
+import sys
 
 import numpy as np
 import pytest
 from lerobot.policies.factory import make_pre_post_processors
 
+import libero_step
 from flowrl import api
 from flowrl.config import build
 from flowrl.data.demonstrations import demonstrate
@@ -169,3 +171,10 @@ def test_the_teacher_sees_the_named_object_and_no_other():
         states.append(env.privileged_state())
     assert (states[1] == states[0]).all()
     assert (states[2] != states[0]).any()
+
+
+def test_the_benchmark_of_a_step_runs_to_its_json(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["libero_step", "--episodes=1", "--json=result.json"])
+    monkeypatch.setattr(libero_step, "DRAWN_STEPS", 1)
+    libero_step.main()
+    assert json.loads((tmp_path / "result.json").read_text())["steps"] > 50

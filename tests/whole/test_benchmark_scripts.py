@@ -1,4 +1,4 @@
-"""The scripts behind the published success rates, each from its first command to its JSON, at a tiny size."""
+"""Every benchmark script, from its first command to its JSON, at a tiny size. CI runs them with `-m benchmark`."""
 
 import importlib
 import json
@@ -12,10 +12,12 @@ import pytest
 
 import commands
 import fair_start
+import from_recordings
 from flowrl.starter.model import small_smolvla, write_backbone
-from support.commands import run_command
+from support.commands import run_command, stock
 
-STACK = Path(__file__).parents[2] / "envs/so101/task_files/stack.yaml"
+ROOT = Path(__file__).parents[2]
+STACK = ROOT / "envs/so101/task_files/stack.yaml"
 TINY = {
     "demos": ["episodes=1"],
     "starter": ["episodes=1", "expert_steps=1"],
@@ -26,6 +28,30 @@ TINY = {
     "eval": ["eval.episodes=2", "env.batch=2"],
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
 }
+
+BRIEF = "train.iterations=1 train.episodes=6 env.batch=6 algo.practice_episodes=8"
+BY_TASK = [
+    ("colors", [], ["red", "blue", "both"]),
+    ("suite", ["--env=so101", "--tasks=so101_pick", "--keep=so101_push"], ["so101_pick", "so101_push"]),
+]
+BEFORE_AND_AFTER = {
+    "from_recordings": ["--starts=1"],
+    "full_size": ["--starts=2", "--clone=users", "--rtc"],
+    "other_world": ["--starts=2"],
+    "outside_task": ["--starts=2", "--other-starts=2", "--zero-noise", "--ceiling"],
+    "own_task": [f"--task={STACK}"],
+}
+MEASUREMENTS = {  # the flags, and a key of the result
+    "drawing": ("--episodes=1", "speedup"),
+    "practice": (f"{BRIEF} --seeds 0 --test-episodes=1", "physics_steps"),
+    "precision": ("--device=cpu", "errors"),
+    "robometer": ("--size=tiny --device=cpu", "load the export"),
+    "scaling": ("--iterations=2 --episodes=1", "10 episodes"),
+    "throughput": ("--size=starter_brief --rounds=1 --device=cpu", "speedup"),
+    "time_to_success": (f"{BRIEF} --starts=8 --methods ppo reference", "speedup"),
+}
+# CI runs the report itself, `test_docs.py` the tables, and `test_libero.py` what needs LIBERO.
+ELSEWHERE = {"gpu_report", "gpu_parts", "tables", "libero_step"}
 
 
 def in_this_process(command, stdout, **_):
@@ -59,33 +85,45 @@ def result_of(monkeypatch):
     return run
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("script", "flags", "parts"),
-    [
-        ("colors", [], ["red", "blue", "both"]),
-        ("suite", ["--env=so101", "--tasks=so101_pick", "--keep=so101_push"], ["so101_pick", "so101_push"]),
-    ],
-)
+def test_no_script_is_left_out():
+    scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
+    by_task = {script for script, *_ in BY_TASK}
+    assert scripts == {*by_task, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE, "pick", "deployment"}
+
+
+@pytest.mark.benchmark
+@pytest.mark.parametrize(("script", "flags", "parts"), BY_TASK)
 def test_a_result_by_task(result_of, script, flags, parts):
     result = result_of(script, *flags)
     assert list(result["before"]) == list(result["after"]) == parts
     assert set(result["after"].values()) <= {0, 50, 100}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("script", "flags"),
-    [
-        ("full_size", ["--starts=2"]),
-        ("own_task", [f"--task={STACK}"]),
-        ("other_world", ["--starts=2"]),
-        ("outside_task", ["--starts=2", "--other-starts=2", "--zero-noise", "--ceiling"]),
-    ],
-)
-def test_it_runs_to_its_json(script, flags, tmp_path, result_of):
+@pytest.mark.benchmark
+@pytest.mark.parametrize("script", BEFORE_AND_AFTER)
+def test_success_before_and_after(script, tmp_path, result_of, monkeypatch):
+    monkeypatch.setattr(from_recordings, "RECORDINGS", 4)
     write_backbone(tmp_path / "vlm")
     small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.save_pretrained(tmp_path / "vlm")
-    result = result_of(script, *flags)
+    result = result_of(script, *BEFORE_AND_AFTER[script])
     assert {result["before"], result["after"]} <= {0, 50, 100}
-    assert result.get("coach", result)["train_episodes"] == 2
+    assert result.get("coach", result.get("cost", result))["train_episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_pick(result_of):
+    assert result_of("pick", "--moved")["coach"]["episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_deployment(result_of):
+    result = result_of("deployment")
+    assert result["after"]["rtc"]["jerk"] != result["after"]["plain"]["jerk"]
+
+
+@pytest.mark.benchmark
+@pytest.mark.parametrize("script", MEASUREMENTS)
+def test_a_measurement(script, tmp_path):
+    flags, key = MEASUREMENTS[script]
+    stock(f"python {shlex.quote(str(ROOT / 'benchmarks' / script))}.py {flags} --json=result.json", tmp_path / "out")
+    assert json.loads((tmp_path / "out/result.json").read_text())[key]

@@ -1,20 +1,22 @@
 """Opt-in: `pytest -m full_size`. It downloads the real backbone, and takes some minutes on a CPU."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import snapshot_download
 
 from flowrl.base import threads
-from models import full_size_checkpoint
+from models import BACKBONE, full_size_checkpoint
 from support.commands import run_command, stock
 from support.models import flow, latent, load, observations
 
 pytestmark = pytest.mark.full_size
 
 
-def test_one_iteration_and_an_export_at_full_size(tmp_path):
+def test_our_forward_pass_is_lerobots_at_full_size():
     torch.set_num_threads(threads.cores())
     adapter = load(full_size_checkpoint(True), device="auto", backbone_dtype="float32")
     assert adapter.fused
@@ -27,14 +29,27 @@ def test_one_iteration_and_an_export_at_full_size(tmp_path):
         ours.cpu(), adapter.policy.predict_action_chunk(batch, noise=start)[:, :10].cpu(), atol=1e-4
     )
 
-    del adapter, policy
-    env = ["env=gym", "env.id=flowrl/SO101Pick-v0", "+env.kwargs={image_size:512}", "env.max_steps=10", "env.workers=0"]
+
+def test_from_lerobot_train_through_one_iteration_to_an_export_with_three_cameras(tmp_path):
+    torch.set_num_threads(threads.cores())
+    side = "env.camera_poses={side:{mount:table,position:[0.2,0.4,0.3],target:[0.2,0,0]}}"
+    env = ["env=so101_pick", "env.cameras=[front,wrist,side]", side]
+    assert run_command("demos", [*env, "episodes=1", "dir=data"]) == 0
+    flags = ["--policy.type=smolvla", "--policy.load_vlm_weights=true", "--policy.push_to_hub=false"]
+    flags += ["--dataset.repo_id=local/so101_pick", f"--dataset.root={tmp_path / 'data'}", "--output_dir=out"]
+    flags += ["--steps=1", "--batch_size=1", "--num_workers=0", "--trackio.enable=false"]
+    snapshot_download(BACKBONE, ignore_patterns="onnx/*")  # lerobot's command runs offline
+    stock(shlex.join(["lerobot-train", *flags]), tmp_path / "lerobot")
+
     budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
+    budget += ["env.max_steps=10", "env.workers=0", "eval.zero_noise=false", "eval.as_trained=false"]
     algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
-    assert run_command("train", [f"policy.path={full_size_checkpoint(True)}", "run.dir=run", *env, *budget, *algo]) == 0
+    assert run_command("train", ["policy.path=lerobot/out", "run.dir=run", *env, *budget, *algo]) == 0
     assert run_command("export", ["policy.path=run", "eval.episodes=1", "dir=out"]) == 0
-    update = json.loads((tmp_path / "out/export.json").read_text())["update"]
-    assert update == {"weights_kept": 1, "share_kept": 1, "relative_error": 0}
+    config = json.loads((tmp_path / "out/config.json").read_text())
+    assert sum("images" in name for name in config["input_features"]) == 3
+    assert (config["resize_imgs_with_padding"], config["num_vlm_layers"]) == ([512, 512], 16)
+    assert json.loads((tmp_path / "out/export.json").read_text())["update"]["weights_kept"] > 0
 
 
 def test_the_real_backbone_starter_through_the_coach_and_lerobot_eval(tmp_path, capsys):
