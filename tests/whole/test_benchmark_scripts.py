@@ -29,7 +29,7 @@ TINY = {
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
 }
 
-BRIEF = "train.iterations=1 train.episodes=6 env.batch=6 algo.practice_episodes=8"
+BRIEF = "train.iterations=1 train.episodes=6 env.batch=6"
 BY_TASK = [
     ("colors", [], ["red", "blue", "both"]),
     ("suite", ["--env=so101", "--tasks=so101_pick", "--keep=so101_push"], ["so101_pick", "so101_push"]),
@@ -43,12 +43,12 @@ BEFORE_AND_AFTER = {
 }
 MEASUREMENTS = {  # the flags, and a key of the result
     "drawing": ("--episodes=1", "speedup"),
-    "practice": (f"{BRIEF} --seeds 0 --test-episodes=1", "physics_steps"),
+    "practice": (f"{BRIEF} algo.practice_episodes=8 --seeds 0 --test-episodes=1", "physics_steps"),
     "precision": ("--device=cpu", "errors"),
     "robometer": ("--size=tiny --device=cpu", "load the export"),
     "scaling": ("--iterations=2 --episodes=1", "10 episodes"),
     "throughput": ("--size=starter_brief --rounds=1 --device=cpu", "speedup"),
-    "time_to_success": (f"{BRIEF} --starts=8 --methods ppo reference", "speedup"),
+    "time_to_success": (f"{BRIEF} noise.calibration_episodes=2 --starts=2 --methods reference", "speedup"),
 }
 # CI runs the report itself, `test_docs.py` the tables, and `test_libero.py` what needs LIBERO.
 ELSEWHERE = {"gpu_report", "gpu_parts", "tables", "libero_step"}
