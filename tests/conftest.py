@@ -1,5 +1,7 @@
 import logging
+import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -24,6 +26,13 @@ def _isolated(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_priority():
+    """Under root, lerobot's AV1 encoder leaves its caller at real-time priority, where threads starve each other."""
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @pytest.fixture(scope="session")
