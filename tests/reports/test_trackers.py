@@ -5,11 +5,14 @@ import shlex
 import sqlite3
 import sys
 
+import pytest
+
 from support.commands import stock, toy_arguments
 
 OFFLINE = "WANDB_MODE=offline WANDB_ERROR_REPORTING=false WANDB_CACHE_DIR=c WANDB_DATA_DIR=d TRACKIO_DIR=trackio"
 
 
+@pytest.mark.slow
 def test_trackio_and_wandb_get_the_curves_and_the_films(tiny, tmp_path, pytestconfig):
     run, home = tmp_path / "run", tmp_path / "home"
     command = [sys.executable, "-m", "flowrl.train", *toy_arguments(tiny, run, "run.loggers=[trackio,wandb]")]

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.commands import run_command
 
 SHARED = ["seed=0", "policy.device=cpu", "policy.threads=1", "env.workers=0", "eval.validation_episodes=0"]
@@ -20,6 +22,7 @@ def share(score):
     return score["successes"] / score["episodes"]
 
 
+@pytest.mark.slow
 def test_ppo_learns_and_its_twin_without_a_learning_rate_does_not(tmp_path):
     settings = ["eval.zero_noise=false", "train.iterations=10", "train.episodes=160", "eval.episodes=200"]
     learner = trained(tmp_path / "learner", *settings)

@@ -89,6 +89,7 @@ def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
     assert list(descriptions.values()) == ["Lift the ball."]
 
 
+@pytest.mark.slow
 def test_lerobot_eval_plays_a_suite_of_task_files_from_the_runs_copies(tmp_path, capsys):
     Path(write({"shape": "sphere", "size": 0.03, "start": HERE}, steps=16)).rename("ball.yaml")
     Path(write(CUBE, steps=20)).rename("cube.yaml")
@@ -100,6 +101,7 @@ def test_lerobot_eval_plays_a_suite_of_task_files_from_the_runs_copies(tmp_path,
     assert sorted([len(ball), len(cube)]) == [16, 20]  # each has its own time limit
 
 
+@pytest.mark.slow
 def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
     assert run_command("demos", ["episodes=2", "dir=data"]) == 0
     dataset = LeRobotDataset("local/so101_pick", root=tmp_path / "data")
@@ -149,6 +151,7 @@ def test_pusht_through_train_and_lerobot_eval(tmp_path, capsys):
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
 
+@pytest.mark.slow
 def test_a_gymnasium_mujoco_env_through_train_and_lerobot_eval(tmp_path, capsys):
     pytest.importorskip("imageio")
     policy = save_smolvla(tmp_path / "model", sizes=(4, 1))
@@ -227,6 +230,7 @@ def test_a_suite_goes_round_its_tasks_and_reports_each(tiny, tmp_path, monkeypat
     assert "--eval.n_episodes=3 " in capsys.readouterr().out.splitlines()[-1]  # lerobot counts them per task
 
 
+@pytest.mark.slow
 def test_the_command_runs_for_a_checkpoint_with_real_time_chunking_on(tmp_path):
     mine = shutil.copytree(starter_folder(), tmp_path / "mine")
     config = json.loads((mine / "config.json").read_text())
