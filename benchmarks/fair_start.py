@@ -11,6 +11,7 @@ from commands import Bench
 FAIR, AIM = (0.25, 0.55), 0.4  # narrower than 20% to 60%, since this is judged on fewer starts
 MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000
 TRIES, TRIES_IN_A_SUITE = 10, 3
+SHORT_STEP, LONG_STEP = 2, 4  # the most that the effort is multiplied by, after a near miss and after a wide one
 SEARCH_SEED = 900_000
 
 
@@ -21,10 +22,12 @@ def fair_start(
 
     `effort` is for each of the env's `tasks`. The clones play in `judged_in`, if that is another env.
     """
-    dataset = bench.flowrl("demos", "demos", *env, f"episodes={tasks * MOST_DEMONSTRATIONS}")
+    tries = TRIES if tasks == 1 else TRIES_IN_A_SUITE
+    reachable = min(math.ceil(effort * LONG_STEP ** (tries - 1)), MOST_DEMONSTRATIONS)
+    dataset = bench.flowrl("demos", "demos", *env, f"episodes={tasks * reachable}")
     fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
     low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
-    for _ in range(TRIES if tasks == 1 else TRIES_IN_A_SUITE):
+    for _ in range(tries):
         episodes = tasks * max(1, min(round(effort), MOST_DEMONSTRATIONS))
         steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40) * math.sqrt(tasks))
         name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}")
@@ -37,6 +40,6 @@ def fair_start(
         if FAIR[0] <= share <= FAIR[1]:
             break
         low, high = (effort, high) if share < AIM else (low, effort)
-        reach = 2 if 0.1 < share < 0.8 else 4  # a near miss takes a short step
+        reach = SHORT_STEP if 0.1 < share < 0.8 else LONG_STEP
         effort = min(max(math.sqrt(low * high), effort / reach), effort * reach)
     return min(tried.items(), key=lambda item: abs(item[1]["trial_success"] - AIM))
