@@ -13,12 +13,13 @@ from flowrl.envs.drawing import Painter, install_switch
 from flowrl.envs.foreign import ForeignEnv, space_of
 from flowrl.envs.gl import NoOpenGLError, choose_backend, claim_context
 from flowrl.envs.keys import named_parts
+from flowrl.envs.padding import padded_state
 from flowrl.envs.wrappers import passes_observations
 
 _IMAGE = "observation.image"
 _IMAGES = "observation.images."
 _STATE = "observation.state"
-_SUITE_STATE_SIZE = 1024  # tasks have different objects, so their states are padded to one size
+_SUITE_STATE_SIZE = 1024
 _MOST_PARKED = 5  # simulators, besides the present one
 _OF_A_TASK = ("_env", "_spy", "simulator", "_paint", "_switch", "_max_episode_steps")
 
@@ -175,12 +176,8 @@ class LeRobotSuite(ForeignEnv):
         state = super().privileged_state()
         if self.task_count == 1 or not len(state):
             return state
-        require(
-            len(state) <= _SUITE_STATE_SIZE,
-            f"A task has {len(state):,} numbers of simulator state, and a suite has room for {_SUITE_STATE_SIZE:,}. "
-            "Name the parts that matter in env.privileged, or train on one task.",
-        )
-        return np.pad(state, (0, _SUITE_STATE_SIZE - len(state)))
+        remedy = "Name the parts that matter in env.privileged, or train on one task."
+        return padded_state(state, _SUITE_STATE_SIZE, remedy)
 
     def render(self) -> Any:
         if self._paint is None:

@@ -14,6 +14,7 @@ from flowrl.base.errors import require_choice
 from flowrl.envs.drawing import FILM_SIZE, LOOKS, size_for
 from flowrl.envs.foreign import space_of
 from flowrl.envs.gl import choose_backend
+from flowrl.envs.padding import padded_state
 
 if TYPE_CHECKING:
     from flowrl.envs.libero.scene import Scene
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _ARM_JOINTS = 7
 _ARM_JITTER = 0.02  # rad, the standard deviation in LIBERO's stored starts
 _WAIT = np.array([0, 0, 0, 0, 0, 0, -1.0])
-_STATE_SIZE = 256  # tasks have different objects, so their states are padded to one size
+_STATE_SIZE = 256
 
 
 def can_play(options: Mapping[str, Any]) -> bool:
@@ -159,7 +160,7 @@ class LiberoSuite(gymnasium.Env):
 
     def privileged_state(self) -> np.ndarray:
         state = np.append(self._fingers[0], self._posed_scene().task_state())
-        return np.pad(state, (0, _STATE_SIZE - len(state))).astype(np.float32)
+        return padded_state(state, _STATE_SIZE, f"Leave {self.task} out.").astype(np.float32)
 
     def expert_action(self) -> np.ndarray:
         from flowrl.envs.libero.expert import carry

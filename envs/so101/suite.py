@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from flowrl.base.errors import require
 from flowrl.envs import file_of_task, name_of_task
+from flowrl.envs.padding import padded_state
 from flowrl.envs.so101.env import Observation, SO101Env
 from flowrl.envs.so101.task_file import read_task
 
-_STATE_SIZE = 256  # tasks have different objects, so their states are padded to one size
+_STATE_SIZE = 256
 
 
 class SO101Suite(gymnasium.Env):
@@ -65,11 +65,8 @@ class SO101Suite(gymnasium.Env):
         self._env.close()
 
     def privileged_state(self) -> np.ndarray:
-        state = self._env.privileged_state()
-        require(
-            len(state) <= _STATE_SIZE, f"{self.task} has too many objects and goals for a suite. Train on it alone."
-        )
-        return np.pad(state, (0, _STATE_SIZE - len(state)))
+        remedy = f"{self.task} has too many objects and goals for a suite. Train on it alone."
+        return padded_state(self._env.privileged_state(), _STATE_SIZE, remedy)
 
     def goal_on_arrays(self) -> bool:
         """Whether each member's is."""

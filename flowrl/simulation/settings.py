@@ -8,7 +8,7 @@ import psutil
 from omegaconf import MISSING
 
 from flowrl.base.errors import require, require_choice, require_within
-from flowrl.envs import TASKS, is_task_file, name_of_task
+from flowrl.envs import TASKS, file_of_task, is_task_file, name_of_task
 from flowrl.envs.drawing import LOOKS
 
 
@@ -67,6 +67,12 @@ class SO101Config(EnvConfig):
         require(len(names) > 1, "env.tasks needs two tasks or more. Give a single one as env.task.")
         require(self.task == SO101Config.task, f"env.tasks replaces the task {self.task}. List that in env.tasks too.")
         require(len(set(names)) == len(names), f"env.tasks has the names {names}. Give each file a name of its own.")
+        for task in self.tasks:
+            require(
+                is_task_file(task) or file_of_task(task).exists(),
+                f"env.tasks takes included tasks and task files, but {task} comes from register_task. "
+                "List its file instead, or train on it alone.",
+            )
         require(not self.replays, "A twin's replays are of one task. Set env.replays=null, or remove env.tasks.")
         require(not self.instruction, "With one env.instruction, the policy could not tell env.tasks apart. Remove it.")
 

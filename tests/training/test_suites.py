@@ -12,8 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from flowrl import api
 from flowrl.base import seeds
+from flowrl.base.errors import FlowRLError
 from flowrl.base.rates import Change
 from flowrl.config import build
+from flowrl.envs import TASKS
+from flowrl.envs.padding import padded_state
 from flowrl.evaluation.scoring import Evaluation, ScoringConfig
 from flowrl.reports.summary import Summary
 from flowrl.rollout.actors import FlowActor
@@ -215,3 +218,14 @@ def test_the_toys_instructions_each_get_a_curve(tiny, tmp_path):
 )
 def test_a_bad_list_of_tasks_is_refused(refused, settings, message):
     assert message in refused("train", *settings, "env.workers=0")
+
+
+def test_a_registered_task_in_a_list_is_refused_by_its_name(refused, monkeypatch):
+    monkeypatch.setitem(TASKS, "mine", "Mine-v0")
+    assert "mine comes from register_task" in refused("train", "env.tasks=[so101_pick,mine]", "env.workers=0")
+
+
+def test_a_state_is_padded_with_zeros_or_refused_with_the_remedy():
+    assert padded_state(np.ones(2), 3, "Train alone.").tolist() == [1, 1, 0]
+    with pytest.raises(FlowRLError, match=r"4 numbers .* room for 3\. Train alone"):
+        padded_state(np.ones(4), 3, "Train alone.")
