@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+import yaml
 
 import commands
 import fair_start
@@ -27,6 +28,7 @@ TINY = {
     ],
     "eval": ["eval.episodes=2", "env.batch=2"],
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
+    "recipe=real": ["vlm=vlm", "vlm_layers=2", "image_size=64", "expert_width=0.5"],
 }
 
 BRIEF = "train.iterations=1 train.episodes=6 env.batch=6"
@@ -85,10 +87,16 @@ def result_of(monkeypatch):
     return run
 
 
+@pytest.fixture
+def small_vlm(tmp_path):
+    write_backbone(tmp_path / "vlm")
+    small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.save_pretrained(tmp_path / "vlm")
+
+
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
     by_task = {script for script, *_ in BY_TASK}
-    assert scripts == {*by_task, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE, "pick", "deployment"}
+    assert scripts == {*by_task, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE, "pick", "deployment", "lora"}
 
 
 @pytest.mark.benchmark
@@ -101,10 +109,8 @@ def test_a_result_by_task(result_of, script, flags, parts):
 
 @pytest.mark.benchmark
 @pytest.mark.parametrize("script", BEFORE_AND_AFTER)
-def test_success_before_and_after(script, tmp_path, result_of, monkeypatch):
+def test_success_before_and_after(script, small_vlm, result_of, monkeypatch):
     monkeypatch.setattr(from_recordings, "RECORDINGS", 4)
-    write_backbone(tmp_path / "vlm")
-    small_smolvla(tmp_path / "vlm").model.vlm_with_expert.vlm.save_pretrained(tmp_path / "vlm")
     result = result_of(script, *BEFORE_AND_AFTER[script])
     assert {result["before"], result["after"]} <= {0, 50, 100}
     assert result.get("coach", result.get("cost", result))["train_episodes"] == 2
@@ -113,6 +119,16 @@ def test_success_before_and_after(script, tmp_path, result_of, monkeypatch):
 @pytest.mark.benchmark
 def test_pick(result_of):
     assert result_of("pick", "--moved")["coach"]["episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_lora_is_set_beside_a_frozen_backbone(small_vlm, result_of):
+    result = result_of("lora", "--starts=2")
+    assert result["lora"]["episodes"] == result["frozen"]["episodes"] == 2
+    ranks = [
+        yaml.safe_load(Path("work", run, "config.yaml").read_text())["algo"]["lora_rank"] for run in ("frozen", "lora")
+    ]
+    assert ranks == [0, 16]
 
 
 @pytest.mark.benchmark
