@@ -110,6 +110,11 @@ def task_files(read: Files) -> Rows:
         yield f"`{task}.yaml`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
 
 
+def libero_suite(read: Files) -> Rows:
+    result = read("suite_libero")
+    yield from _by_task(result, {task: f"`libero_object/{task}`" for task in result["after"]})
+
+
 def metaworld_suite(read: Files) -> Rows:
     result = read("suite_metaworld")
     yield from _by_task(result, {task: f"`{task}`{', kept' * (task in result['keep'])}" for task in result["after"]})
@@ -127,7 +132,7 @@ def _by_task(result: Result, titles: dict[str, str]) -> Rows:
 
 def costs_of_suites(read: Files) -> Rows:
     yield "Run", "Demonstrations of the start", *COSTS
-    for title, name in {"Meta-World": "suite_metaworld", "Colours": "colors"}.items():
+    for title, name in {"LIBERO": "suite_libero", "Meta-World": "suite_metaworld", "Colours": "colors"}.items():
         result = read(name)
         yield title, result["start"]["demonstrations"], *costs(result["coach"])
 
@@ -168,6 +173,7 @@ def headline(read: Files) -> Rows:
     for task, name in {
         "The red or the blue cube, as it is told": "colors",
         "Three Meta-World tasks, with two more kept": "suite_metaworld",
+        "Three LIBERO-Object tasks": "suite_libero",
     }.items():
         result = read(name)
         trained = result.get("tasks", ("red", "blue"))
