@@ -86,9 +86,9 @@ def cost(run: Path) -> dict[str, Any]:
 
 
 def provenance() -> dict[str, Any]:
-    described = subprocess.run(
-        ["git", "describe", "--always", "--dirty"], cwd=Path(__file__).parent, capture_output=True
-    )
+    """The commit is empty outside a git checkout, or without git."""
+    describe = "git describe --always --dirty"
+    described = subprocess.run(describe, shell=True, cwd=Path(__file__).parent, capture_output=True)
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return {"commit": described.stdout.decode().strip(), "processor": named[1] if named else platform.processor()}

@@ -16,6 +16,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from commands import provenance
+
 # In order, each with the seconds that the parts before it have to leave for it.
 PARTS = {"gpu_tests": 0, "parity": 60, "learning": 70, "peak_memory": 70, "lora_memory": 50, "speed": 90}
 TO_CLEAN_UP = 5  # seconds
@@ -54,6 +56,7 @@ def main() -> None:
     deadline = time.monotonic() + 60 * flags.minutes - TO_CLEAN_UP
     versions = {name: version(name) for name in ("torch", "lerobot", "transformers", "mujoco")}
     result: dict[str, Any] = {"device": flags.device, "size": flags.size, "versions": versions, "parts": {}}
+    result |= provenance()
 
     def write() -> None:
         try:
