@@ -86,6 +86,10 @@ class Learner:
         weights = [*teacher.correction.parameters(), *teacher.critic.parameters()]
         self.optimiser = torch.optim.Adam(weights, _LR, fused=True)
 
+    def scale_lr(self, share: float) -> None:
+        (group,) = self.optimiser.param_groups
+        group["lr"] = share * _LR
+
     def update(self, transitions: Transitions, rng: np.random.Generator) -> Tensor:
         """Returns each row's TD error, as the critic saw it before it learned from them."""
         teacher = self._teacher

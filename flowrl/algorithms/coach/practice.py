@@ -87,6 +87,7 @@ class Practice:
 
     def round(self, rng: np.random.Generator, at_most: int | None = None, stop: Stop = never) -> None:
         count = min(self._episodes, at_most or self._episodes)
+        self._learner.scale_lr(self._schedule.lr_share())
         outcomes = []
         for first in range(0, count, _BATCH):
             size = min(_BATCH, count - first)

@@ -1,4 +1,4 @@
-"""How long the teacher practises, how long episodes last, who drives them, and when to give advice."""
+"""How long and how fast the teacher practises, how long episodes last, who drives them, and when to give advice."""
 
 import math
 from collections import defaultdict
@@ -23,6 +23,7 @@ _READY = 0.85  # with the noise; without it, the teacher then hardly ever fails
 _LATER_ROUNDS = 2
 _LATER_ROUNDS_IF_WEAK = 6
 _MASTERY = 0.97
+_POLISHING_LR_SHARE = 0.25
 # Many simulators allow far more time than their tasks need, and a failure would spend it all going nowhere.
 _PATIENCE = 2  # in lengths of a typical success
 _ENOUGH_SUCCESSES = 5
@@ -71,6 +72,10 @@ class Schedule:
         if self._rounds is None:
             return mean(_FIRST_ROUNDS) + iterations * (1 + _LATER_ROUNDS)
         return iterations * (1 + self._rounds)
+
+    def lr_share(self) -> float:
+        """At the full learning rate, a good teacher wanders about and forgets as much as it learns."""
+        return _POLISHING_LR_SHARE if any(teacher >= GOOD for _, teacher in self.successes) else 1
 
     def has_mastered(self) -> bool:
         """Then more practice would only move the labels about. One good test could be luck."""
