@@ -42,7 +42,7 @@ def test_from_lerobot_train_through_one_iteration_to_an_export_with_three_camera
     stock(shlex.join(["lerobot-train", *flags]), tmp_path / "lerobot")
 
     budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
-    budget += ["env.max_steps=10", "env.workers=0", "eval.zero_noise=false", "eval.as_trained=false"]
+    budget += ["env.workers=0", "eval.zero_noise=false", "eval.as_trained=false"]
     algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
     assert run_command("train", ["policy.path=lerobot/out", "run.dir=run", *env, *budget, *algo]) == 0
     assert run_command("export", ["policy.path=run", "eval.episodes=1", "dir=out"]) == 0
