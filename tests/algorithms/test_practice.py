@@ -121,3 +121,12 @@ def test_a_weak_teacher_goes_on_practising_however_short_its_record(rounds_so_fa
     schedule = Schedule(None, max_steps=10)
     schedule.successes = [(0.5, 0.8)]
     assert len(list(schedule.rounds(np.linspace(0.5, 0.9, rounds_so_far).tolist()))) == 6
+
+
+@pytest.mark.parametrize(("tests", "lr"), [([], 1e-3), ([0.5, 0.8], 1e-3), ([0.95, 0.8], 2.5e-4)])
+def test_a_teacher_that_has_once_been_good_learns_more_slowly(arm, monkeypatch, tests, lr):
+    teacher, adapter, player, schedule = arm
+    monkeypatch.setattr(schedule, "successes", [(0.5, success) for success in tests])
+    practice = Practice(copy.deepcopy(teacher), adapter, player, schedule, episodes=2, seed=0)
+    practice.round(np.random.default_rng(0))
+    assert practice.state_dict()["optimiser"]["param_groups"][0]["lr"] == lr
