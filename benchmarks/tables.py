@@ -104,7 +104,7 @@ def pick(read: Files) -> Rows:
 
 def task_files(read: Files) -> Rows:
     yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
-    for task in ("drawer", "stack"):
+    for task in ("drawer", "stack", "push"):
         result = read(f"own_task_{task}")
         rates = result["start"], result["zero_noise"], result["coach"]
         yield f"`{task}.yaml`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
