@@ -9,7 +9,7 @@ import torch
 
 from flowrl import api
 from flowrl.algorithms.coach.actors import Practised, TeacherActor
-from flowrl.algorithms.coach.learner import Transitions
+from flowrl.algorithms.coach.learner import Learner, Transitions
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher
@@ -130,3 +130,23 @@ def test_a_teacher_that_has_once_been_good_learns_more_slowly(arm, monkeypatch, 
     practice = Practice(copy.deepcopy(teacher), adapter, player, schedule, episodes=2, seed=0)
     practice.round(np.random.default_rng(0))
     assert practice.state_dict()["optimiser"]["param_groups"][0]["lr"] == lr
+
+
+def test_a_resumed_teacher_still_learns_from_its_earlier_episodes(arm, monkeypatch):
+    teacher, adapter, player, schedule = arm
+    first, resumed = (Practice(copy.deepcopy(teacher), adapter, player, schedule, episodes=2, seed=0) for _ in range(2))
+    first.round(np.random.default_rng(0))
+    resumed.load_state_dict(first.state_dict())
+    seen = []
+    monkeypatch.setattr(resumed._learner, "update", lambda rows, _: seen.append(rows) or torch.zeros(len(rows)))
+    resumed.round(np.random.default_rng(1))
+    assert seen[0].is_last.sum() == 4
+
+
+@pytest.mark.parametrize(("success", "kept"), [(True, 0.99), (False, 1)])
+def test_a_weight_that_no_gradient_holds_decays_but_only_while_there_is_success_to_learn_from(success, kept):
+    teacher = Teacher(inputs=1, state_size=1, positions=1, joints=1)
+    unused = teacher.correction[0].weight  # its input is always zero
+    before = unused.detach().clone()
+    Learner(teacher).update(Transitions.of([episode(3, success), episode(3)], chunk=4), np.random.default_rng(0))
+    torch.testing.assert_close(unused, kept * before, rtol=1e-3, atol=0)

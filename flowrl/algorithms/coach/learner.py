@@ -1,7 +1,7 @@
 """PPO for the teacher's residual. Physics is dear and these networks are cheap, so each episode serves several updates.
 
-Older episodes are weighted by how much likelier their residuals have become, and the clip is around the present
-teacher, as in Generalized PPO (https://arxiv.org/abs/2111.00072).
+Older episodes are importance-weighted, and the clip is around the present teacher, as in Generalized PPO
+(https://arxiv.org/abs/2111.00072).
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,9 @@ from flowrl.base.batches import Batch
 from flowrl.rollout.records import Episode
 
 _LR = 1e-3
+_WEIGHT_DECAY = 0.5  # of the residual alone
 _CLIP = 0.2
-_LARGEST_WEIGHT = 2
+_FLATTENING = 0.5  # the exponent of the importance weights, which are also cut at 1: some bias for much less variance
 _STEPS = 20  # of the optimiser, in each update
 _FIRST_CRITIC_STEPS = 40
 _MINIBATCH = 256
@@ -101,7 +102,7 @@ class Learner:
         advantages = transitions.advantages(values, _LAMBDA)
         targets = (advantages + values).clamp(0, 1)
         played = advantages[transitions.is_played]
-        weights = (old_log_prob - transitions.log_prob).exp().clamp_max(_LARGEST_WEIGHT)
+        weights = (old_log_prob - transitions.log_prob).clamp_max(0).exp() ** _FLATTENING
         gains = weights * (advantages - played.mean()) / played.std(correction=0).clamp_min(1e-6)
         has_succeeded = bool(transitions.reward.any())  # if not, the advantages are only the critic's errors
         for rows in _minibatches(transitions, _STEPS, rng):
@@ -110,6 +111,8 @@ class Learner:
                 log_prob = teacher.log_prob(transitions.inputs[rows], transitions.residual[rows])
                 loss = loss + clipped_loss(log_prob - old_log_prob[rows], gains[rows], _CLIP)[0].mean()
             self._step(loss)
+            if has_succeeded:
+                self._decay_the_residual()
         return transitions.errors(values)
 
     def _fit_the_first_critic(self, transitions: Transitions, rng: np.random.Generator) -> None:
@@ -126,6 +129,13 @@ class Learner:
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
+
+    @torch.no_grad()
+    def _decay_the_residual(self) -> None:
+        """As AdamW would. Otherwise the gradient's noise piles up, and a task that needs precision stalls."""
+        (group,) = self.optimiser.param_groups
+        for weight in self._teacher.correction.parameters():
+            weight *= 1 - group["lr"] * _WEIGHT_DECAY
 
 
 def _minibatches(transitions: Transitions, count: int, rng: np.random.Generator) -> Tensor:

@@ -28,7 +28,7 @@ _NOMINAL_SIGMA = 0.06  # in normalised units
 _SIGMA_SCALES = (1 / 4, 4)  # a forgiving task tolerates more, but the teacher then learns more slowly
 _SIZING_EPISODES = 32
 _BATCH = 32  # episodes between updates
-_KEPT_BATCHES = 8
+_KEPT_BATCHES = 32
 _RETRY_SHARE = 0.6  # of a batch
 _RETRIES = 2  # of one failure in one batch
 _WHOLE_BATCHES = 2  # with which a new critic begins, since it cannot tell yet what to blame
@@ -100,9 +100,8 @@ class Practice:
                 self._learn(episodes, rng)
         self.successes.append(float(np.mean(outcomes)))
 
-    def forget_episodes(self) -> None:
-        """They are not in `state_dict`, so a run has to forget them wherever it could be resumed."""
-        self._recent.clear()
+    def forget_failures(self) -> None:
+        """Their snapshots are not in `state_dict`, so a run has to forget them wherever it could be resumed."""
         self._failures.clear()
 
     def _new_starts(self, rng: np.random.Generator, count: int) -> list[Start]:
@@ -135,12 +134,15 @@ class Practice:
             "coach": self.teacher.state_dict(),
             "optimiser": self._learner.optimiser.state_dict(),
             "successes": self.successes,
+            "recent": [batch.tensors() for batch in self._recent],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.teacher.load_state_dict(state["coach"])
         self._learner.optimiser.load_state_dict(state["optimiser"])
         self.successes = list(state["successes"])
+        self._recent.clear()
+        self._recent.extend(Transitions(**batch) for batch in state.get("recent", []))  # format version 2 kept none
 
 
 def _before_the_mistake(episode: Episode, errors: Tensor) -> Start:

@@ -109,7 +109,7 @@ class TaskCoach:
             for _ in bar:
                 practice.round(rng, stop=stop)
                 bar.set_postfix(success=f"{practice.successes[-1]:.0%}", refresh=False)
-        practice.forget_episodes()
+        practice.forget_failures()
         # Every rank has trained a teacher on the same episodes, but on other processors they would drift apart.
         world.broadcast(practice.teacher.state_dict().values())
 
