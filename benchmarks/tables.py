@@ -110,6 +110,13 @@ def task_files(read: Files) -> Rows:
         yield f"`{task}.yaml`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
 
 
+def outside_tasks(read: Files) -> Rows:
+    result = read("outside_push-v3")
+    rates = result["start"], result["zero_noise"], result["coach"]
+    yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
+    yield "Meta-World `push-v3`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
+
+
 def libero_suite(read: Files) -> Rows:
     result = read("suite_libero")
     yield from _by_task(result, {task: f"`libero_object/{task}`" for task in result["after"]})
