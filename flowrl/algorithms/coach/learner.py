@@ -135,7 +135,7 @@ class Learner:
         """As AdamW would. Otherwise the gradient's noise piles up, and a task that needs precision stalls."""
         (group,) = self.optimiser.param_groups
         for weight in self._teacher.correction.parameters():
-            weight *= 1 - group["lr"] * _WEIGHT_DECAY
+            weight.mul_(1 - group["lr"] * _WEIGHT_DECAY)
 
 
 def _minibatches(transitions: Transitions, count: int, rng: np.random.Generator) -> Tensor:
