@@ -85,7 +85,8 @@ def race(read: Files) -> Rows:
 
 def practice(read: Files) -> Rows:
     yield "Task", "Physics steps to 95%", "Seconds", "Share of plain `mj_step`'s rate"
-    for title, name in {"`so101_pick`": "pick", "Meta-World `push-v3`": "push-v3"}.items():
+    tasks = {"`so101_pick`": "pick", "The same, `env.workers=2`": "pick_two_workers", "Meta-World `push-v3`": "push-v3"}
+    for title, name in tasks.items():
         runs = read(f"practice_{name}")["runs"]
         steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
         shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
