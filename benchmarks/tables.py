@@ -104,18 +104,18 @@ def pick(read: Files) -> Rows:
 
 
 def task_files(read: Files) -> Rows:
-    yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
-    for task in ("drawer", "stack", "push"):
-        result = read(f"own_task_{task}")
-        rates = result["start"], result["zero_noise"], result["coach"]
-        yield f"`{task}.yaml`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
+    yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in ("drawer", "stack", "push")})
 
 
 def outside_tasks(read: Files) -> Rows:
-    result = read("outside_push-v3")
-    rates = result["start"], result["zero_noise"], result["coach"]
+    yield from _single_tasks({"Meta-World `push-v3`": read("outside_push-v3")})
+
+
+def _single_tasks(results: dict[str, Result]) -> Rows:
     yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
-    yield "Meta-World `push-v3`", result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
+    for title, result in results.items():
+        rates = result["start"], result["zero_noise"], result["coach"]
+        yield title, result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
 
 
 def libero_suite(read: Files) -> Rows:

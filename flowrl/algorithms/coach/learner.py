@@ -132,7 +132,10 @@ class Learner:
 
     @torch.no_grad()
     def _decay_the_residual(self) -> None:
-        """As AdamW would. Otherwise the gradient's noise piles up, and a task that needs precision stalls."""
+        """Otherwise the gradient's noise piles up, and a task that needs precision stalls.
+
+        AdamW would need a second parameter group to spare the critic, and saved runs have one.
+        """
         (group,) = self.optimiser.param_groups
         for weight in self._teacher.correction.parameters():
             weight.mul_(1 - group["lr"] * _WEIGHT_DECAY)
