@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-from commands import TEST_SEED, Bench, cost, report
+from commands import TEST_SEED, Bench, cost, provenance, report
 from real_world import write_world
 
 VARIANTS = ("full", "no_randomisation", "no_demonstrations")
@@ -42,7 +42,7 @@ def main() -> None:
     summary = json.loads((run / "summary.json").read_text())
     in_simulation = {"before": summary["baseline"], "after": summary["final"]}
     result = {"variant": name, "before": before, "after": after, "in_that_world": found, "in_simulation": in_simulation}
-    report(result | cost(run), flags.json)
+    report(result | cost(run) | provenance(), flags.json)
 
 
 if __name__ == "__main__":
