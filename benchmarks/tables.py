@@ -95,7 +95,7 @@ def practice(read: Files) -> Rows:
 
 def pick(read: Files) -> Rows:
     yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Jerk, over the initial policy's", *COSTS
-    for name in (*(f"pick_{seed}" for seed in SEEDS), "pick_moved_0"):
+    for name in (f"{scene}_{seed}" for scene in ("pick", "pick_moved") for seed in SEEDS):
         result = read(name)
         own = result["own_evaluation"]
         rates = own["baseline"], own["zero_noise"], result["coach"]
@@ -108,7 +108,8 @@ def task_files(read: Files) -> Rows:
 
 
 def outside_tasks(read: Files) -> Rows:
-    tasks = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3")}
+    tasks = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
+    tasks["so101-nexus, Touch"] = "so101_nexus"
     yield from _single_tasks({title: read(f"outside_{task}") for title, task in tasks.items()})
 
 
