@@ -120,6 +120,14 @@ def _single_tasks(results: dict[str, Result]) -> Rows:
         yield title, result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
 
 
+def other_world(read: Files) -> Rows:
+    result = read("other_world_full")
+    rates = (result["in_that_world"][name] for name in ("baseline", "zero_noise", "policy"))
+    at_home = " to ".join(interval(result["in_simulation"][side]) for side in ("before", "after"))
+    yield "Before †", "Zero noise †", "Coach †", "In its own simulator †", *COSTS
+    yield *map(interval, rates), at_home, *costs(result)
+
+
 def libero_suite(read: Files) -> Rows:
     result = read("suite_libero")
     yield from _by_task(result, {task: f"`libero_object/{task}`" for task in result["after"]})
