@@ -4,14 +4,14 @@ Each method runs on one thread of one process, simulators included, so its CPU s
 waited for. PPO calibrates its noise, and pays for that. Every method is scored with and without initial noise, and
 keeps the better figure. In the JSON, `looks` are the passes, forward and backward.
 
-Run it again with the same --dir to go on with the methods that are left.
+Run it again with the same --dir to go on from the last iteration that was scored.
 """
 
 import argparse
 import itertools
-import json
 import tempfile
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,15 @@ import torch
 import practice
 from commands import Bench, provenance, report
 from flowrl import api
+from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
 from flowrl.base.rates import Rate, rate
 from flowrl.config import build
+from flowrl.config.schema import TrainingConfig
 from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Player, never
+from flowrl.simulation.pool import EnvPool
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
@@ -40,6 +43,7 @@ METHODS = {
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000
 REFERENCE_BUDGET = 20  # times the coach's seconds
+COSTS = ("cpu_seconds", "looks", "episodes", "physics_episodes", "physics_steps")
 Row = dict[str, Any]
 
 
@@ -60,7 +64,60 @@ def held_out(player: Player, actor: FlowActor, starts: int, needed: float) -> Ra
     return rate(outcomes)
 
 
-def race(method: str, settings: list[str], target: float, starts: int, budget: float) -> Row:
+class Racer:
+    """One method's training. It goes on from what `save` left in the `folder`."""
+
+    def __init__(self, config: TrainingConfig, training: EnvPool, folder: Path, is_plain: bool) -> None:
+        self.adapter = build.adapter(config.policy, training.spec)
+        self.curve: list[Row] = []  # the cost and the score, at first and after each iteration
+        self._player = Player(training)
+        self._algorithm = build.algorithm(config, self.adapter, self._player, folder)
+        self._trainer = Trainer(self._algorithm, self.adapter, self._player, RunFolder(folder), config)
+        self._is_plain = is_plain
+        self._file = folder / "racer.pt"
+        if self._file.exists():
+            state = torch.load(self._file)
+            self.curve = state["curve"]
+            self.adapter.set_trained(state["weights"])
+            self._algorithm.load_state_dict(state["algorithm"])
+            self._algorithm.noise_scale = state["noise_scale"]
+            self._trainer.progress.iteration = len(self.curve) - 1
+
+    def iterate(self) -> Row:
+        """Returns all that has been spent so far."""
+        tally = self._player.tally
+        tally.rendered = tally.physics_only = tally.physics_steps = 0
+        self.adapter.passes.count = 0
+        self.adapter.fused = not self._is_plain
+        began = time.process_time()
+        if not self._trainer.progress.iteration:
+            self._algorithm.prepare(never)
+            self._algorithm.warm_start(never)
+        self._trainer.iterate()
+        seconds = time.process_time() - began
+        self.adapter.fused = True
+        costs = (seconds, self.adapter.passes.count, tally.rendered, tally.physics_only, tally.physics_steps)
+        return {name: self.curve[-1][name] + cost for name, cost in zip(COSTS, costs, strict=True)}
+
+    def save(self) -> None:
+        state = {"curve": self.curve, "weights": self.adapter.copy_trained()}
+        state |= {"algorithm": self._algorithm.state_dict(), "noise_scale": self._algorithm.noise_scale}
+        partial = self._file.with_suffix(".partial")
+        torch.save(state, partial)
+        partial.replace(self._file)
+        self._algorithm.saved()
+
+
+def score(player: Player, adapter: Adapter, starts: int, needed: float) -> Row:
+    """With and without initial noise. The better figure counts."""
+    actors = {"with_noise": FlowActor.of(adapter), "zero_noise": FlowActor.of(adapter, zero_noise=True)}
+    scores = {name: held_out(player, actor, starts, needed) for name, actor in actors.items()}
+    sampling = max(scores, key=lambda name: scores[name].successes)
+    better = {"successes": scores[sampling].successes, "starts": scores[sampling].episodes, "sampling": sampling}
+    return better | {name: each.as_dict() for name, each in scores.items()}
+
+
+def race(method: str, settings: list[str], target: float, starts: int, budget: float, folder: Path) -> Row:
     """Train until `target` percent of the held-out starts succeed. Scoring them is not charged to the method.
 
     A policy that starts near the target, or above it, has to halve its failures instead.
@@ -68,45 +125,34 @@ def race(method: str, settings: list[str], target: float, starts: int, budget: f
     config = api.settings(*METHODS[method], *settings, "env.workers=0", "policy.threads=1", "policy.device=cpu")
     env, is_plain = build.env_for(config.env, config.policy), method == "reference"
     make_env = build.env_factory(env)
+    folder.mkdir(exist_ok=True)
     with (
-        tempfile.TemporaryDirectory() as folder,
         build.pool(env, (lambda: DrawsEveryStep(make_env())) if is_plain else None) as training,
         build.pool(env) as testing,
     ):
-        adapter, player = build.adapter(config.policy, training.spec), Player(training)
-        actors = {"with_noise": FlowActor.of(adapter), "zero_noise": FlowActor.of(adapter, zero_noise=True)}
-        algorithm = build.algorithm(config, adapter, player, Path(folder))
-        trainer = Trainer(algorithm, adapter, player, RunFolder(folder), config)
-        spent = {"cpu_seconds": 0.0, "looks": 0, "episodes": 0, "physics_episodes": 0, "physics_steps": 0}
-        curve = []
-        while True:
-            adapter.fused = True
-            is_last = spent["cpu_seconds"] >= budget or trainer.progress.iteration == config.train.iterations
-            needed = 0 if is_last or not curve else target
-            scores = {name: held_out(Player(testing), actor, starts, needed) for name, actor in actors.items()}
-            sampling = max(scores, key=lambda name: scores[name].successes)
-            score = scores[sampling]
-            if not curve:
-                target = max(target, 50 + 50 * score.successes / starts)
-            both = {name: each.as_dict() for name, each in scores.items()}
-            curve.append(spent | {"successes": score.successes, "starts": score.episodes, "sampling": sampling} | both)
-            print(f"{method}: {score} after {spent['cpu_seconds']:.0f} s and {spent['looks']:,} passes", flush=True)
-            arrived = 100 * score.successes >= target * starts
-            if arrived or is_last:
-                ending = {"target": target, "arrived": arrived, "success": score.as_dict(), "sampling": sampling}
-                return spent | ending | {"curve": curve}
+        racer = Racer(config, training, folder, is_plain)
+        curve = racer.curve
 
-            adapter.fused = not is_plain
-            adapter.passes.count = spent["looks"]
-            began = time.process_time()
-            if not trainer.progress.iteration:
-                algorithm.prepare(never)
-                algorithm.warm_start(never)
-            trainer.iterate()
-            spent["cpu_seconds"] += time.process_time() - began
-            tally = player.tally
-            spent |= {"looks": adapter.passes.count, "episodes": tally.rendered}
-            spent |= {"physics_episodes": tally.physics_only, "physics_steps": tally.physics_steps}
+        def is_last(spent: Row, iteration: int) -> bool:
+            return spent["cpu_seconds"] >= budget or iteration == config.train.iterations
+
+        def record(spent: Row, needed: float) -> None:
+            curve.append(spent | score(Player(testing), racer.adapter, starts, needed))
+            racer.save()
+            line = "{successes} of {starts} after {cpu_seconds:.0f} s and {looks:,} passes".format(**curve[-1])
+            print(f"{method}: {line}", flush=True)
+
+        if not curve:
+            record(dict.fromkeys(COSTS, 0), needed=0)
+        target = max(target, 50 + 50 * curve[0]["successes"] / starts)
+        while not (arrived := 100 * curve[-1]["successes"] >= target * starts):
+            if is_last(curve[-1], len(curve) - 1):
+                break
+            spent = racer.iterate()
+            record(spent, needed=0 if is_last(spent, len(curve)) else target)
+    end = curve[-1]
+    ending = {"target": target, "arrived": arrived, "success": end[end["sampling"]], "sampling": end["sampling"]}
+    return {name: end[name] for name in COSTS} | ending | {"curve": curve}
 
 
 def speedups(rows: dict[str, Row]) -> Row:
@@ -147,11 +193,9 @@ def main() -> None:
         settings, rows = [f"policy.path={policy}", f"seed={flags.seed}", *flags.settings], {}
         for method in flags.methods:
             budget = flags.budget or (REFERENCE_BUDGET * rows["coach"]["cpu_seconds"] if "coach" in rows else 1200)
-            file, question = bench.folder / f"{method}.json", terms | {"settings": settings, "budget": budget}
-            if not file.exists() or json.loads(file.read_text())["question"] != question:
-                row = race(method, settings, budget=budget, **terms)
-                file.write_text(json.dumps({"question": question, "row": row}))
-            rows[method] = json.loads(file.read_text())["row"] | {"budget": budget}
+            question = zlib.crc32(repr((settings, terms)).encode())  # so that another one starts afresh
+            folder = bench.folder / f"{method}_{question:08x}"
+            rows[method] = race(method, settings, budget=budget, folder=folder, **terms) | {"budget": budget}
         share = practice.measure(settings)["practice_share_of_physics"] if "coach" in rows else None
     torch.set_num_threads(1)
     about = {"size": flags.size, "seed": flags.seed, "machine": machine(torch.device("cpu"))}

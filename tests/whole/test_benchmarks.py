@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import gpu_report
 import practice
@@ -32,13 +33,36 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
     settings, counts = ["train.iterations=1", "train.episodes=2", "env.batch=2", "noise.calibration_episodes=2"], {}
     for method in ("ppo", "reference"):
         calls.clear()
-        row = time_to_success.race(method, settings, target=101, starts=3, budget=100)
+        row = time_to_success.race(method, settings, target=101, starts=3, budget=100, folder=Path(method))
         assert (row["arrived"], len(row["curve"])) == (False, 2)
         assert row["episodes"] in (2 + 2, 2 + 5 * 2)  # the calibration stops at once if nothing succeeds
         assert 3 <= row["looks"] / row["episodes"] <= 7  # an episode has at most 112 steps, in chunks of 16
         counts[method] = calls.count("stock"), calls.count(True)
     assert counts["reference"][0] >= counts["ppo"][0] + 3 * 5
     assert counts["reference"][1] > counts["ppo"][1] + 100
+
+
+@pytest.mark.parametrize(
+    ("method", "brief"),
+    [
+        ("reference", "noise.calibration_episodes=2 algo.critic_warmup=0"),
+        ("coach", "algo.practice_episodes=8 algo.practice_rounds=1 algo.teach_steps=2"),
+    ],
+)
+def test_a_race_that_was_stopped_ends_as_one_that_was_not(method, brief):
+    settings = ["train.iterations=2", "train.episodes=6", "env.batch=6", *brief.split()]
+
+    def race(folder, budget):
+        row = time_to_success.race(method, settings, target=101, starts=2, budget=budget, folder=Path(folder))
+        return row["curve"], torch.load(Path(folder, "racer.pt"))["weights"]
+
+    first, weights_at_first = race("stopped", budget=1e-6)
+    resumed, weights = race("stopped", budget=1e6)
+    whole, expected = race("whole", budget=1e6)
+    assert (len(first), resumed[:2]) == (2, first)
+    assert [(point["looks"], point["episodes"]) for point in resumed] == [(p["looks"], p["episodes"]) for p in whole]
+    assert all(weights[name].equal(expected[name]) for name in expected)
+    assert not all(weights[name].equal(weights_at_first[name]) for name in expected)
 
 
 def test_the_practice_benchmark_counts_the_sizing_of_the_noise_and_not_its_own_tests(monkeypatch):
