@@ -14,7 +14,7 @@ from flowrl.envs import file_of_task
 
 TASK = "so101_pick_color"
 TRAINING = ("algo=coach", "algo.train_backbone=true", "eval.episodes=32", "eval.videos=0")
-# Telling colours apart is slow to learn, and the teacher stops at 91% on its own schedule.
+# Telling colours apart is slow to learn.
 BUDGET = ("train.episodes=192", "algo.teach_steps=320", "train.iterations=16", "algo.practice_rounds=12")
 
 
