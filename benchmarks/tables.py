@@ -15,6 +15,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
 SEEDS = (0, 1, 2)
 DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+RACE_COSTS = {
+    "CPU seconds": "cpu_seconds",
+    "Backbone passes": "looks",
+    "Rendered episodes": "episodes",
+    "In physics alone": "physics_episodes",
+}
 _MARKED = re.compile(r"<!-- table: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 Rows = Iterator[Sequence[object]]  # the head, and then the others
 
@@ -73,14 +79,24 @@ def deployment(read: Files) -> Rows:
 
 def race(read: Files) -> Rows:
     results = [read(f"time_to_success_starter_{seed}") for seed in SEEDS]
-    columns = {"CPU seconds": "cpu_seconds", "Backbone passes": "looks", "Rendered episodes": "episodes"}
-    columns |= {"In physics alone": "physics_episodes"}
-    yield "Method", *columns, "Success at the end †", "Times as fast as the reference"
+    yield "Method", *RACE_COSTS, "Success at the end †", "Times as fast as the reference"
     for title, method in {"Reference": "reference", "PPO": "ppo", "Coach": "coach"}.items():
         rows = [result[method] for result in results]
-        spent = (each(number(row[name]) for row in rows) for name in columns.values())
+        spent = (each(number(row[name]) for row in rows) for name in RACE_COSTS.values())
         ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
         yield title, *spent, each(percent(row["success"]) for row in rows), each(f"{ratio:.1f}" for ratio in ratios)
+
+
+def real_race(read: Files) -> Rows:
+    result = read("time_to_success_real")
+    yield "Method", *RACE_COSTS, "Before †", "At the end †", "Reached the target", "Seconds, over the coach's"
+    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
+        row = result[method]
+        start = row["curve"][0]
+        spent = (number(row[name]) for name in RACE_COSTS.values())
+        rates = interval(start[start["sampling"]]), interval(row["success"])
+        ratio = row["cpu_seconds"] / result["coach"]["cpu_seconds"]
+        yield title, *spent, *rates, "Yes" if row["arrived"] else "No", f"{ratio:.1f}"
 
 
 def practice(read: Files) -> Rows:
