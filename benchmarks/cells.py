@@ -22,8 +22,8 @@ def pooled(rates: Iterable[Result]) -> Result:
     return {name: sum(rate[name] for rate in rates) for name in ("successes", "episodes")}
 
 
-def number(value: float | None) -> str:
-    return "not counted" if value is None else f"{value:,.0f}"
+def number(value: float) -> str:
+    return f"{value:,.0f}"
 
 
 def each(values: Iterable[str]) -> str:
@@ -34,6 +34,4 @@ COSTS = ("Rendered episodes", "In physics alone", "Backbone passes", "Seconds")
 
 
 def costs(cost: Result) -> list[str]:
-    return [
-        number(cost.get(name)) for name in ("train_episodes", "physics_episodes", "backbone_passes", "wall_seconds")
-    ]
+    return [number(cost[name]) for name in ("train_episodes", "physics_episodes", "backbone_passes", "wall_seconds")]

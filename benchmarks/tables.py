@@ -180,7 +180,7 @@ def headline(read: Files) -> Rows:
             start,
             backbone,
             *columns,
-            each(dict.fromkeys(number(cost.get("backbone_passes")) for cost in spent)),
+            each(dict.fromkeys(number(cost["backbone_passes"]) for cost in spent)),
         ]
 
     def few(result: Result) -> str:
