@@ -4,21 +4,16 @@ Every stage is resumable: run it again with the same --dir to go on.
 """
 
 import argparse
+import functools
 import json
 from pathlib import Path
 
 from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
 from deployment import SCHEDULES
-from flowrl import api
 from flowrl.base.rates import paired_test
-from flowrl.config import build
-from flowrl.evaluation.scoring import evaluate
-from flowrl.rollout.actors import FlowActor
-from flowrl.rollout.player import Player
+from own_pass import UNSCORED, own_score
 
 CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
-# Stock lerobot takes seconds for each episode at this size, so the run leaves the scoring to the stages after it.
-UNSCORED = ("eval.episodes=4", "eval.validation_episodes=0", "eval.zero_noise=false", "eval.as_trained=false")
 
 
 def main() -> None:
@@ -42,7 +37,8 @@ def main() -> None:
     result = {"clone": flags.clone, "seed": flags.seed, "before": percent(before), "after": percent(after)}
     result |= {"paired": paired_test(after, before).as_dict(), "start": figures(before)}
     result |= {"coach": cost(run) | figures(after), "history": history}
-    result["zero_noise"] = bench.remember("zero_noise", lambda: zero_noise(start, flags.starts, bench.machine))
+    from_zero = functools.partial(own_score, *training, *bench.machine, starts=flags.starts, zero_noise=True)
+    result["zero_noise"] = bench.remember("zero_noise", from_zero)  # it executes as many actions as the result
     if flags.rtc:
         test = (f"eval.episodes={flags.starts}", f"eval.first_seed={TEST_SEED}", "eval.zero_noise=false")
         test += ("env=so101_pick", "eval.videos=0", *SCHEDULES["rtc"])
@@ -52,14 +48,6 @@ def main() -> None:
             for name, path in policies.items()
         }
     report(result | provenance(), flags.json)
-
-
-def zero_noise(start: Path, starts: int, machine: list[str]) -> dict:
-    """By flowrl's own forward pass, since `lerobot-eval` has no way to. It executes as many actions as the result."""
-    config = api.settings("algo=coach", "preset=full_size", f"policy.path={start}", *machine)
-    with build.pool(build.env_for(config.env, config.policy)) as pool:
-        actor = FlowActor.of(build.adapter(config.policy, pool.spec), zero_noise=True)
-        return figures(evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + starts)).outcomes.tolist())
 
 
 if __name__ == "__main__":

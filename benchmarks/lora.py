@@ -8,7 +8,7 @@ from pathlib import Path
 
 from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
 from flowrl.base.rates import paired_test
-from full_size import UNSCORED
+from own_pass import UNSCORED
 from pick import MOVED_SCENE
 
 BACKBONES = {"frozen": (), "lora": ("algo.lora_rank=16",)}

@@ -96,7 +96,8 @@ def small_vlm(tmp_path):
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
     by_task = {script for script, *_ in BY_TASK}
-    assert scripts == {*by_task, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE, "pick", "deployment", "lora"}
+    by_name = {"pick", "pick_real", "deployment", "lora"}
+    assert scripts == {*by_task, *by_name, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE}
 
 
 @pytest.mark.benchmark
@@ -119,6 +120,13 @@ def test_success_before_and_after(script, small_vlm, result_of, monkeypatch):
 @pytest.mark.benchmark
 def test_pick(result_of):
     assert result_of("pick", "--moved")["coach"]["episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_pick_on_the_real_backbone(small_vlm, result_of):
+    result = result_of("pick_real", "--starts=2")
+    assert result["after"]["episodes"] == result["cost"]["train_episodes"] == 2
+    assert result["zero_noise"]["jerk"] < result["before"]["jerk"]
 
 
 @pytest.mark.benchmark
