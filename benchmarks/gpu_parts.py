@@ -6,6 +6,7 @@ A part returns its figures, and `passed` if it can fail without raising.
 import json
 import sys
 from pathlib import Path
+from statistics import median
 from typing import Any
 from xml.etree import ElementTree
 
@@ -24,7 +25,7 @@ from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import StockActor
 from flowrl.rollout.player import Player, never
 from flowrl.rollout.records import Start
-from measure import machine
+from measure import Measure, machine, timed
 from models import full_size_checkpoint
 
 CARD_GB, OUTSIDE_TORCH_GB = 12, 1.5  # CUDA's own context and the workers' GL contexts are not torch's to count
@@ -94,6 +95,29 @@ def _one_step(config: Any, card: torch.device, folder: Path) -> None:
             algorithm.optimiser.step(skip=torch.tensor(False, device=card))
         evaluate(player, StockActor(StockPolicy.of(adapter), adapter), range(count))
     del full_store
+
+
+def coach_speed(device: str, size: str, folder: Path) -> Figures:
+    """Seconds of `preset=full_size`: for a decision while it collects, and for a step of distillation."""
+    config = api.settings("algo=coach", "preset=full_size", f"policy.path={_policy(size)}", f"policy.device={device}")
+    rng = np.random.default_rng(0)
+    starts = [Start(seed) for seed in range(config.train.episodes)]
+    with build.pool(build.env_for(config.env, config.policy)) as pool:
+        adapter = build.adapter(config.policy, pool.spec)
+        algorithm = build.algorithm(config, adapter, Player(pool), folder)
+        algorithm.probe(algorithm.collect(starts[: config.env.batch], Iteration(0, 0, rng), never), 1, 1)  # to warm up
+        with Measure(adapter.device) as collecting:
+            rollout = algorithm.collect(starts, Iteration(1, 0, rng), never)
+    decisions = sum(len(episode.records) for episode in rollout.episodes)
+    phases = {"whole": collecting.seconds, **rollout.seconds}
+    optimiser, skip = algorithm.optimiser, torch.tensor(False, device=adapter.device)
+    halves = {"gradient": lambda: optimiser.begin(rng), "optimiser": lambda: optimiser.step(skip)}
+    return {
+        "decision": {phase: seconds / decisions for phase, seconds in phases.items()},
+        "step": {name: median(timed(half, adapter.device) for _ in range(9)) for name, half in halves.items()},
+        "bf16_expert": adapter.expert_dtype == torch.bfloat16,
+        "renderer": pool.spec.renderer,
+    }
 
 
 def speed(device: str, size: str, folder: Path) -> Figures:

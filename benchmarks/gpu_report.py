@@ -19,7 +19,15 @@ from typing import Any
 from commands import provenance
 
 # In order, each with the seconds that the parts before it have to leave for it.
-PARTS = {"gpu_tests": 0, "parity": 60, "learning": 70, "peak_memory": 70, "lora_memory": 50, "speed": 90}
+PARTS = {
+    "gpu_tests": 0,
+    "parity": 45,
+    "learning": 60,
+    "peak_memory": 60,
+    "lora_memory": 40,
+    "coach_speed": 45,
+    "speed": 90,
+}
 TO_CLEAN_UP = 5  # seconds
 
 
