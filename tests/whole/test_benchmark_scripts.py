@@ -20,12 +20,11 @@ from support.commands import run_command, stock
 ROOT = Path(__file__).parents[2]
 STACK = ROOT / "envs/so101/task_files/stack.yaml"
 TINY = {
+    "classifier": ["episodes=12", "test_episodes=2", "steps=1"],
     "demos": ["episodes=1"],
     "starter": ["episodes=1", "expert_steps=1"],
-    "train": [
-        *("train.iterations=1", "train.episodes=2", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0"),
-        *("algo.practice_rounds=1", "algo.practice_episodes=2", "algo.teach_steps=1"),
-    ],
+    "train": ["train.iterations=1", "train.episodes=2", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0"],
+    "algo=coach": ["algo.practice_rounds=1", "algo.practice_episodes=2", "algo.teach_steps=1"],
     "eval": ["eval.episodes=2", "env.batch=2"],
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
     "recipe=real": ["vlm=vlm", "vlm_layers=2", "image_size=64", "expert_width=0.5"],
@@ -96,7 +95,7 @@ def small_vlm(tmp_path):
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
     by_task = {script for script, *_ in BY_TASK}
-    by_name = {"pick", "pick_real", "deployment", "lora"}
+    by_name = {"pick", "pick_real", "recipes", "deployment", "lora"}
     assert scripts == {*by_task, *by_name, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE}
 
 
@@ -120,6 +119,12 @@ def test_success_before_and_after(script, small_vlm, result_of, monkeypatch):
 @pytest.mark.benchmark
 def test_pick(result_of):
     assert result_of("pick", "--moved")["coach"]["episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_a_recipe_with_a_reward_model(result_of):
+    assert result_of("recipes", "--recipe=classifier")["after"]["episodes"] == 2
+    assert Path(yaml.safe_load(Path("work/classifier/config.yaml").read_text())["reward"]["path"]).name == "judge"
 
 
 @pytest.mark.benchmark
