@@ -119,6 +119,12 @@ def pick(read: Files) -> Rows:
         yield f"{result['scene'].title()}, {result['seed']}", *map(interval, rates), jerk, *costs(result["coach"])
 
 
+def pick_real(read: Files) -> Rows:
+    result = read("pick_real")
+    yield "Before", "Zero noise", "Coach", *COSTS
+    yield *(interval(result[policy]) for policy in ("before", "zero_noise", "after")), *costs(result["cost"])
+
+
 def task_files(read: Files) -> Rows:
     yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in ("drawer", "stack", "push")})
 
