@@ -1,6 +1,6 @@
 # @package _global_
-# For the 450M SmolVLA. With algo=coach or algo=imitate, this name stands for full_size_coach.yaml: the settings that
-# have learned at that size. What follows is for PPO and GRPO, which have not.
+# For the 450M SmolVLA. With algo=coach or algo=imitate, this name stands for full_size_coach.yaml.
+# What follows is for PPO and GRPO, which have not been tried at that size.
 defaults:
   - twelve_gb
   - _self_
