@@ -47,12 +47,18 @@ class WatchedPractice(Practice):
         super().__init__(*arguments)
         self.episodes: list[Episode] = []
         self.seconds = 0.0
+        self.learning_seconds = 0.0  # of those
         self.arrived = False
 
     def _play(self, *arguments: Any, **options: Any) -> Rollout:
         rollout = super()._play(*arguments, **options)
         self.episodes += rollout.episodes
         return rollout
+
+    def _learn(self, *arguments: Any) -> None:
+        began = time.perf_counter()
+        super()._learn(*arguments)
+        self.learning_seconds += time.perf_counter() - began
 
     def begin(self, *arguments: Any) -> None:
         """The time to fit the clones is left out, since that is no practice. Their episodes count."""
@@ -132,6 +138,7 @@ def measure(settings: Sequence[str]) -> dict[str, Any]:
         "physics_steps": sum(episode.steps for episode in practice.episodes),
         "episodes": len(practice.episodes),
         "seconds": practice.seconds,
+        "learning_seconds": practice.learning_seconds,
         "noise": practice.teacher.sigma.item(),
         "practice_share_of_physics": share,
     }

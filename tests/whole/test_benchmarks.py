@@ -71,6 +71,7 @@ def test_the_practice_benchmark_counts_the_sizing_of_the_noise_and_not_its_own_t
     found = practice.measure(["train.episodes=6", "env.batch=6", "algo.practice_episodes=8"])
     assert found["episodes"] in (2 * 8 + 8, 5 * 8 + 8, 6 * 8 + 8)
     assert found["practice_share_of_physics"] > 0
+    assert 0 < found["learning_seconds"] < found["seconds"]
 
 
 def test_a_reference_that_never_arrives_gives_a_lower_bound_and_a_method_that_does_not_is_never_best():
