@@ -143,11 +143,12 @@ def _single_tasks(results: dict[str, Result]) -> Rows:
 
 
 def other_world(read: Files) -> Rows:
-    result = read("other_world_full")
-    rates = (result["in_that_world"][name] for name in ("baseline", "zero_noise", "policy"))
-    at_home = " to ".join(interval(result["in_simulation"][side]) for side in ("before", "after"))
-    yield "Before †", "Zero noise †", "Coach †", "In its own simulator †", *COSTS
-    yield *map(interval, rates), at_home, *costs(result)
+    yield "Variant", "Before †", "Zero noise †", "Coach †", "In its own simulator †", *COSTS
+    for variant in ("full", "no_randomisation", "no_demonstrations"):
+        result = read(f"other_world_{variant}")
+        rates = (result["in_that_world"][name] for name in ("baseline", "zero_noise", "policy"))
+        at_home = " to ".join(interval(result["in_simulation"][side]) for side in ("before", "after"))
+        yield f"`{variant}`", *map(interval, rates), at_home, *costs(result)
 
 
 def libero_suite(read: Files) -> Rows:
