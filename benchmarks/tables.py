@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cells import COSTS, Result, costs, each, interval, number, percent, pooled
+from recipes import RECIPES
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
@@ -123,6 +124,16 @@ def pick_real(read: Files) -> Rows:
     result = read("pick_real")
     yield "Before", "Zero noise", "Coach", *COSTS
     yield *(interval(result[policy]) for policy in ("before", "zero_noise", "after")), *costs(result["cost"])
+
+
+def recipes(read: Files) -> Rows:
+    yield "Recipe", "Before †", "Zero noise †", "After", "Jerk, over the initial policy's", *COSTS
+    for name in RECIPES:
+        result = read(f"recipes_{name}")
+        own = result["own_evaluation"]
+        rates = own["baseline"], own["zero_noise"], result["after"]
+        jerk = f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"
+        yield f"`{' '.join(RECIPES[name])}`", *map(interval, rates), jerk, *costs(result["cost"])
 
 
 def task_files(read: Files) -> Rows:
