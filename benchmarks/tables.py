@@ -101,13 +101,14 @@ def real_race(read: Files) -> Rows:
 
 
 def practice(read: Files) -> Rows:
-    yield "Task", "Physics steps to 95%", "Seconds", "Share of plain `mj_step`'s rate"
+    yield "Task", "Physics steps to 95%", "Seconds", "Of those, learning", "Share of plain `mj_step`'s rate"
     tasks = {"`so101_pick`": "pick", "The same, `env.workers=2`": "pick_two_workers", "Meta-World `push-v3`": "push-v3"}
     for title, name in tasks.items():
         runs = read(f"practice_{name}")["runs"]
         steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
         shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
-        yield title, steps, each(f"{run['seconds']:.1f}" for run in runs), shares or "not measured"
+        seconds = (each(f"{run[name]:.1f}" for run in runs if name in run) for name in ("seconds", "learning_seconds"))
+        yield title, steps, *(cell or "not measured" for cell in (*seconds, shares))
 
 
 def pick(read: Files) -> Rows:
