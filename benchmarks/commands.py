@@ -85,6 +85,11 @@ def cost(run: Path) -> dict[str, Any]:
     return {name: summary[name] for name in (*names, "backbone_passes")}
 
 
+def own_evaluation(run: Path) -> dict[str, Any]:
+    summary = json.loads((run / "summary.json").read_text())
+    return {name: summary[name] for name in ("baseline", "zero_noise", "final")}
+
+
 def provenance() -> dict[str, Any]:
     """The commit is empty outside a git checkout, or without git."""
     describe = "git describe --always --dirty"

@@ -1,10 +1,9 @@
 """The demo policy through the coach's defaults and `lerobot-eval`, on `so101_pick`."""
 
 import argparse
-import json
 from pathlib import Path
 
-from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
+from commands import TEST_SEED, Bench, cost, figures, own_evaluation, percent, provenance, report
 
 MOVED_SCENE = (
     "env.camera_poses={front:{position:[0.45,-0.09,0.28],target:[0.19,0.05,0.05]},wrist:{target:[0.018,0,-0.125]}}",
@@ -25,9 +24,8 @@ def main() -> None:
     bench = Bench(flags.dir or Path(f"outputs/pick/{scene}_{flags.seed}"), flags.threads)
     run = bench.flowrl("train", "coach", "algo=coach", f"seed={flags.seed}", *MOVED * flags.moved)
     after = bench.lerobot_eval("after", "coach", run / "last", 200, TEST_SEED)
-    summary = json.loads((run / "summary.json").read_text())
     result = {"scene": scene, "seed": flags.seed, "after": percent(after), "coach": cost(run) | figures(after)}
-    result["own_evaluation"] = {name: summary[name] for name in ("baseline", "zero_noise", "final")}
+    result["own_evaluation"] = own_evaluation(run)
     report(result | provenance(), flags.json)
 
 

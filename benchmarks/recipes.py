@@ -4,10 +4,9 @@ Run it again with the same --dir to go on, or to add another --recipe.
 """
 
 import argparse
-import json
 from pathlib import Path
 
-from commands import TEST_SEED, Bench, cost, figures, provenance, report
+from commands import TEST_SEED, Bench, cost, figures, own_evaluation, provenance, report
 
 RECIPES = {
     "imitate": ("algo=imitate",),
@@ -35,9 +34,8 @@ def main() -> None:
         settings.append(f"reward.path={bench.flowrl('classifier', 'judge', 'env=so101_pick', *bench.machine)}")
     run = bench.flowrl("train", name, *settings)
     after = bench.lerobot_eval(f"{name}_after", name, run / "last", 200, TEST_SEED)
-    summary = json.loads((run / "summary.json").read_text())
     result = {"recipe": name, "seed": flags.seed, "after": figures(after), "cost": cost(run)}
-    result["own_evaluation"] = {score: summary[score] for score in ("baseline", "zero_noise", "final")}
+    result["own_evaluation"] = own_evaluation(run)
     report(result | provenance(), flags.json)
 
 

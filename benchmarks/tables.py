@@ -115,10 +115,8 @@ def pick(read: Files) -> Rows:
     yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Jerk, over the initial policy's", *COSTS
     for name in (f"{scene}_{seed}" for scene in ("pick", "pick_moved") for seed in SEEDS):
         result = read(name)
-        own = result["own_evaluation"]
-        rates = own["baseline"], own["zero_noise"], result["coach"]
-        jerk = f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"
-        yield f"{result['scene'].title()}, {result['seed']}", *map(interval, rates), jerk, *costs(result["coach"])
+        scores = _scores_and_jerk(result["own_evaluation"], result["coach"])
+        yield f"{result['scene'].title()}, {result['seed']}", *scores, *costs(result["coach"])
 
 
 def pick_real(read: Files) -> Rows:
@@ -131,10 +129,13 @@ def recipes(read: Files) -> Rows:
     yield "Recipe", "Before †", "Zero noise †", "After", "Jerk, over the initial policy's", *COSTS
     for name in RECIPES:
         result = read(f"recipes_{name}")
-        own = result["own_evaluation"]
-        rates = own["baseline"], own["zero_noise"], result["after"]
-        jerk = f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"
-        yield f"`{' '.join(RECIPES[name])}`", *map(interval, rates), jerk, *costs(result["cost"])
+        scores = _scores_and_jerk(result["own_evaluation"], result["after"])
+        yield f"`{' '.join(RECIPES[name])}`", *scores, *costs(result["cost"])
+
+
+def _scores_and_jerk(own: Result, after: Result) -> list[str]:
+    rates = own["baseline"], own["zero_noise"], after
+    return [*map(interval, rates), f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"]
 
 
 def task_files(read: Files) -> Rows:
