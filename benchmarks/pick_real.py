@@ -4,6 +4,7 @@ Run it again with the same --dir to go on.
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 from commands import Bench, cost, provenance, report
@@ -21,7 +22,8 @@ def main() -> None:
 
     def score(name: str, policy: Path, zero_noise: bool = False) -> dict:
         settings = (f"policy.path={policy}", *bench.machine)
-        return bench.remember(name, lambda: own_score(*settings, starts=flags.starts, zero_noise=zero_noise))
+        play = functools.partial(own_score, *settings, starts=flags.starts, zero_noise=zero_noise)
+        return bench.remember(f"{name}_{flags.starts}", play)
 
     start = bench.flowrl("starter", "real", "recipe=real")
     run = bench.flowrl("train", "coach", "algo=coach", f"policy.path={start}", *UNSCORED)
