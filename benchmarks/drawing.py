@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from commands import report
+from commands import provenance, report
 from flowrl.data.demonstrations import demonstrate
 from flowrl.envs.suite import LeRobotSuite
 from flowrl.simulation.contract import Reset
@@ -41,7 +41,7 @@ def main() -> None:
         scripts = [demonstrate(env, seed, stride=1000).actions for seed in range(flags.episodes)]
     seconds = {way: seconds_per_episode(flags.task, way, scripts) for way in WAYS}
     speedup = {way: seconds["every_step"] / seconds[way] for way in WAYS}
-    report({"seconds_per_episode": seconds, "speedup": speedup}, flags.json)
+    report({"seconds_per_episode": seconds, "speedup": speedup} | provenance(), flags.json)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,16 @@ SHORT_STEP, LONG_STEP = 2, 4  # the most that the effort is multiplied by, after
 SEARCH_SEED = 900_000
 
 
+def clone(
+    bench: Bench, dataset: Path, cloning: Sequence[str], effort: float, tasks: int = 1
+) -> tuple[Path, dict[str, Any]]:
+    """`effort` is the demonstrations of each task. Under 1, it is the share of the usual steps on a single one."""
+    episodes = tasks * max(1, min(round(effort), MOST_DEMONSTRATIONS))
+    steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40) * math.sqrt(tasks))
+    recipe = (f"dataset={dataset}", f"episodes={episodes}", f"expert_steps={steps}", *cloning)
+    return bench.flowrl("starter", f"start_{episodes}_{steps}", *recipe), {"demonstrations": episodes, "steps": steps}
+
+
 def fair_start(
     bench: Bench, env: list[str], cloning: Sequence[str], effort: float, tasks: int = 1, judged_in: Sequence[str] = ()
 ) -> tuple[Path, dict[str, Any]]:
@@ -28,14 +38,11 @@ def fair_start(
     fps = json.loads((dataset / "meta/info.json").read_text())["fps"]
     low, high, tried = 1 / 256, 2.0 * MOST_DEMONSTRATIONS, {}
     for _ in range(tries):
-        episodes = tasks * max(1, min(round(effort), MOST_DEMONSTRATIONS))
-        steps = round(FULL_STEPS * min(1, effort) * max(1, effort / 40) * math.sqrt(tasks))
-        name, recipe = f"start_{episodes}_{steps}", (f"episodes={episodes}", f"expert_steps={steps}")
-        start = bench.flowrl("starter", name, f"dataset={dataset}", *recipe, *cloning)
+        start, recipe = clone(bench, dataset, cloning, effort, tasks)
         trial = ("eval.episodes=64", f"eval.first_seed={SEARCH_SEED}", "eval.zero_noise=false", "eval.videos=0")
-        found = bench.success(f"{name}_trial", *(judged_in or env), f"policy.path={start}", *trial)["policy"]
+        found = bench.success(f"{start.name}_trial", *(judged_in or env), f"policy.path={start}", *trial)["policy"]
         share = found["successes"] / found["episodes"]
-        tried[start] = {"demonstrations": episodes, "steps": steps, "trial_success": share}
+        tried[start] = recipe | {"trial_success": share}
         tried[start]["steps_to_success"] = round((found["seconds_to_success"] or 1) * fps)
         if FAIR[0] <= share <= FAIR[1]:
             break

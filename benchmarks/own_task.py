@@ -7,6 +7,8 @@ from pathlib import Path
 from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
 from fair_start import fair_start
 
+CLONING = ("backbone=starter", "train_backbone=true")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +20,7 @@ def main() -> None:
     flags = parser.parse_args()
     bench, task = Bench(flags.dir or Path("outputs/own_task", flags.task.stem), flags.threads), f"env.task={flags.task}"
 
-    start, recipe = fair_start(bench, [task], ("backbone=starter", "train_backbone=true"), flags.demonstrations)
+    start, recipe = fair_start(bench, [task], CLONING, flags.demonstrations)
     test = ("eval.episodes=200", f"eval.first_seed={TEST_SEED}", "eval.validation_episodes=64")
     run = bench.flowrl("train", "coach", task, "algo=coach", "algo.train_backbone=true", f"policy.path={start}", *test)
     after = bench.lerobot_eval("after", "coach", run / "last", 200, TEST_SEED)

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from commands import report
+from commands import provenance, report
 from flowrl.adapters.loading import PolicyConfig, load_adapter
 from flowrl.policy.flow import FlowRL
 from flowrl.simulation.contract import STATE
@@ -63,4 +63,4 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="auto")
     parser.add_argument("--json", type=Path)
     flags = parser.parse_args()
-    report(errors(flags.policy, flags.device), flags.json)
+    report(errors(flags.policy, flags.device) | provenance(), flags.json)

@@ -6,7 +6,6 @@ Without a path it makes a model of the 4B one's architecture with random weights
 """
 
 import argparse
-import json
 import multiprocessing
 import os
 import tempfile
@@ -19,6 +18,7 @@ from typing import Any
 import psutil
 import torch
 
+from commands import provenance, report
 from flowrl.base import devices, memory
 from flowrl.checkpoints.locate import locate
 from flowrl.rewards.models.robometer import Robometer
@@ -71,7 +71,4 @@ if __name__ == "__main__":
             alone(write_robometer, plain, Path(scratch, "base"), arguments.size)
         results = {"load, then quantise": alone(measure, plain, arguments.device, packed)}
         results["load the export"] = alone(measure, packed, arguments.device)
-    for name, figures in results.items():
-        print(f"{name:22}" + "  ".join(f"{key} {value:6.2f}" for key, value in figures.items()))
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    report(results | provenance(), arguments.json)

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from commands import provenance
 from sides import SIZES, FlowRLSide, ReferenceSide, Row, Side
 
 PHASES = ("render", "physics", "encode", "denoise", "update", "collect", "iteration")
@@ -103,4 +104,4 @@ if __name__ == "__main__":
     figures = benchmark(arguments.size, arguments.device, arguments.rounds)
     show(figures)
     if arguments.json:
-        arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
+        arguments.json.write_text(json.dumps(figures | provenance(), indent=2) + "\n")

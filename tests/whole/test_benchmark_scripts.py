@@ -95,7 +95,7 @@ def small_vlm(tmp_path):
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
     by_task = {script for script, *_ in BY_TASK}
-    by_name = {"pick", "pick_real", "recipes", "deployment", "lora"}
+    by_name = {"pick", "pick_real", "recipes", "deployment", "lora", "more_demonstrations"}
     assert scripts == {*by_task, *by_name, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE}
 
 
@@ -119,6 +119,13 @@ def test_success_before_and_after(script, small_vlm, result_of, monkeypatch):
 @pytest.mark.benchmark
 def test_pick(result_of):
     assert result_of("pick", "--moved")["coach"]["episodes"] == 2
+
+
+@pytest.mark.benchmark
+def test_more_demonstrations(result_of):
+    result = result_of("more_demonstrations", f"--task={STACK}")
+    assert result["clone"]["episodes"] == result["zero_noise"]["episodes"] == 2
+    assert result["clone"]["jerk"] != result["zero_noise"]["jerk"]
 
 
 @pytest.mark.benchmark
