@@ -145,10 +145,9 @@ def test_pick_on_the_real_backbone(small_vlm, result_of):
 def test_lora_is_set_beside_a_frozen_backbone(small_vlm, result_of):
     result = result_of("lora", "--starts=2")
     assert result["lora"]["episodes"] == result["frozen"]["episodes"] == 2
-    ranks = [
-        yaml.safe_load(Path("work", run, "config.yaml").read_text())["algo"]["lora_rank"] for run in ("frozen", "lora")
-    ]
-    assert ranks == [0, 16]
+    configs = [yaml.safe_load(Path("work", run, "config.yaml").read_text()) for run in ("frozen", "lora")]
+    assert [config["algo"]["lora_rank"] for config in configs] == [0, 16]
+    assert {Path(config["policy"]["path"]).resolve() for config in configs} == {Path("work/first/last").resolve()}
 
 
 @pytest.mark.benchmark
