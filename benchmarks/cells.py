@@ -1,9 +1,28 @@
-"""How a benchmark's figures are written in a table."""
+"""How a benchmark's figures are read, and written in a table."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 Result = dict[str, Any]
+Rows = Iterator[Sequence[object]]  # the head, and then the others
+
+
+class Files:
+    """Reads results, and remembers where they were measured."""
+
+    def __init__(self) -> None:
+        self.commits: dict[str, set[str]] = {}  # by processor
+
+    def __call__(self, name: str) -> Result:
+        result = json.loads((Path(__file__).parent / f"results/{name}.json").read_text())
+        self.commits.setdefault(result["processor"], set()).add(result["commit"])
+        return result
+
+    def provenance(self) -> str:
+        places = (f"{', '.join(sorted(commits))} on {processor}" for processor, commits in self.commits.items())
+        return f"Measured at {'; '.join(places)}."
 
 
 def percent(rate: Result) -> str:

@@ -1,0 +1,208 @@
+"""The tables of success rates, and of what they cost."""
+
+from collections.abc import Sequence
+
+from cells import COSTS, Files, Result, Rows, costs, each, interval, number, percent, pooled
+from recipes import RECIPES
+
+SEEDS = (0, 1, 2)
+DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+RACE_COSTS = {
+    "CPU seconds": "cpu_seconds",
+    "Backbone passes": "looks",
+    "Rendered episodes": "episodes",
+    "In physics alone": "physics_episodes",
+}
+
+
+def desks(read: Files) -> Rows:
+    yield "Desk and backbone", "Before", "Zero noise", "Cloned with replays, no RL", "After the coach", *COSTS
+    for desk, name in DESKS.items():
+        result = read(f"from_recordings_{name}")
+        rates = (result["at_the_desk"][policy] for policy in ("before", "zero_noise", "replay_clone", "after"))
+        yield desk, *map(interval, rates), *costs(result["cost"])
+
+
+def twins(read: Files) -> Rows:
+    def error(camera: Result) -> str:
+        return f"{camera['mm']:.1f} mm, {camera['degrees']:.1f} degrees"
+
+    fit_head = "Fixed camera's error", "The same, from the arm's base", "Seconds to fit", "Recordings that replay"
+    yield "Desk", *fit_head, "Top joint speed: recordings / after", "Episodes that press: before / after"
+    for desk, name in DESKS.items():
+        result = read(f"from_recordings_{name}")
+        fit = result["fit"]
+        fixed = next(camera for camera in fit["cameras"].values() if camera["mount"] == "table")
+        replayed = f"{fit['replayed']} of {fit['recordings']}"
+        speeds = each(number(result["top_joint_speed"][side]["most"]) for side in ("recordings", "after"))
+        presses = each(number(result["episodes_that_press"][side]) for side in ("before", "after"))
+        yield desk, error(fixed), error(fixed["from_the_base"]), number(fit["seconds"]), replayed, speeds, presses
+
+
+def deployment(read: Files) -> Rows:
+    result = read("deployment")
+    before = result["before"]
+    yield "Policy", "Plain", "Real-time chunking", "Jerk", *COSTS
+    yield "Before", interval(before["plain"]), interval(before["rtc"]), 1, *[""] * len(COSTS)
+    yield "Zero noise, no RL", interval(result["zero_noise"]), interval(None), "", *[""] * len(COSTS)
+    for title, name in {"Coach": "after", "Coach, `algo.whole_chunk=false`": "executed_positions_only"}.items():
+        run = result[name]
+        jerk = f"{run['rtc']['jerk'] / before['rtc']['jerk']:.2f}"
+        yield title, interval(run["plain"]), interval(run["rtc"]), jerk, *costs(run["cost"])
+
+
+def race(read: Files) -> Rows:
+    results = [read(f"time_to_success_starter_{seed}") for seed in SEEDS]
+    yield "Method", *RACE_COSTS, "Success at the end †", "Times as fast as the reference"
+    for title, method in {"Reference": "reference", "PPO": "ppo", "Coach": "coach"}.items():
+        rows = [result[method] for result in results]
+        spent = (each(number(row[name]) for row in rows) for name in RACE_COSTS.values())
+        ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
+        yield title, *spent, each(percent(row["success"]) for row in rows), each(f"{ratio:.1f}" for ratio in ratios)
+
+
+def real_race(read: Files) -> Rows:
+    result = read("time_to_success_real")
+    yield "Method", *RACE_COSTS, "Before †", "At the end †", "Reached the target", "Seconds, over the coach's"
+    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
+        row = result[method]
+        start = row["curve"][0]
+        spent = (number(row[name]) for name in RACE_COSTS.values())
+        rates = interval(start[start["sampling"]]), interval(row["success"])
+        ratio = row["cpu_seconds"] / result["coach"]["cpu_seconds"]
+        yield title, *spent, *rates, "Yes" if row["arrived"] else "No", f"{ratio:.1f}"
+
+
+def practice(read: Files) -> Rows:
+    yield "Task", "Physics steps to 95%", "Seconds", "Of those, learning", "Share of plain `mj_step`'s rate"
+    tasks = {"`so101_pick`": "pick", "The same, `env.workers=2`": "pick_two_workers", "Meta-World `push-v3`": "push-v3"}
+    for title, name in tasks.items():
+        runs = read(f"practice_{name}")["runs"]
+        steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
+        shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
+        seconds = (each(f"{run[name]:.1f}" for run in runs if name in run) for name in ("seconds", "learning_seconds"))
+        yield title, steps, *(cell or "not measured" for cell in (*seconds, shares))
+
+
+def pick(read: Files) -> Rows:
+    yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Jerk, over the initial policy's", *COSTS
+    for name in (f"{scene}_{seed}" for scene in ("pick", "pick_moved") for seed in SEEDS):
+        result = read(name)
+        scores = _scores_and_jerk(result["own_evaluation"], result["coach"])
+        yield f"{result['scene'].title()}, {result['seed']}", *scores, *costs(result["coach"])
+
+
+def pick_real(read: Files) -> Rows:
+    result = read("pick_real")
+    yield "Before", "Zero noise", "Coach", *COSTS
+    yield *(interval(result[policy]) for policy in ("before", "zero_noise", "after")), *costs(result["cost"])
+
+
+def recipes(read: Files) -> Rows:
+    yield "Recipe", "Before †", "Zero noise †", "After", "Jerk, over the initial policy's", *COSTS
+    for name in RECIPES:
+        result = read(f"recipes_{name}")
+        scores = _scores_and_jerk(result["own_evaluation"], result["after"])
+        yield f"`{' '.join(RECIPES[name])}`", *scores, *costs(result["cost"])
+
+
+def _scores_and_jerk(own: Result, after: Result) -> list[str]:
+    rates = own["baseline"], own["zero_noise"], after
+    return [*map(interval, rates), f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"]
+
+
+def task_files(read: Files) -> Rows:
+    yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in ("drawer", "stack", "push")})
+
+
+def outside_tasks(read: Files) -> Rows:
+    tasks = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
+    tasks["so101-nexus, Touch"] = "so101_nexus"
+    yield from _single_tasks({title: read(f"outside_{task}") for title, task in tasks.items()})
+
+
+def _single_tasks(results: dict[str, Result]) -> Rows:
+    yield "Task", "Demonstrations", "Before", "Zero noise †", "Coach", *COSTS
+    for title, result in results.items():
+        rates = result["start"], result["zero_noise"], result["coach"]
+        yield title, result["start"]["demonstrations"], *map(interval, rates), *costs(result["coach"])
+
+
+def other_world(read: Files) -> Rows:
+    yield "Variant", "Before †", "Zero noise †", "Coach †", "In its own simulator †", *COSTS
+    for variant in ("full", "no_randomisation", "no_demonstrations"):
+        result = read(f"other_world_{variant}")
+        rates = (result["in_that_world"][name] for name in ("baseline", "zero_noise", "policy"))
+        at_home = " to ".join(interval(result["in_simulation"][side]) for side in ("before", "after"))
+        yield f"`{variant}`", *map(interval, rates), at_home, *costs(result)
+
+
+def libero_suite(read: Files) -> Rows:
+    result = read("suite_libero")
+    yield from _by_task(result, {task: f"`libero_object/{task}`" for task in result["after"]})
+
+
+def metaworld_suite(read: Files) -> Rows:
+    result = read("suite_metaworld")
+    yield from _by_task(result, {task: f"`{task}`{', kept' * (task in result['keep'])}" for task in result["after"]})
+
+
+def colors(read: Files) -> Rows:
+    yield from _by_task(read("colors"), {"red": "Red", "blue": "Blue", "both": "Both, from the same start"})
+
+
+def _by_task(result: Result, titles: dict[str, str]) -> Rows:
+    yield "Task", "Before", "After"
+    for task, title in titles.items():
+        yield title, *(interval(result["rates"][side][task]) for side in ("before", "after"))
+
+
+def costs_of_suites(read: Files) -> Rows:
+    yield "Run", "Demonstrations of the start", *COSTS
+    for title, name in {"LIBERO": "suite_libero", "Meta-World": "suite_metaworld", "Colours": "colors"}.items():
+        result = read(name)
+        yield title, result["start"]["demonstrations"], *costs(result["coach"])
+
+
+def headline(read: Files) -> Rows:
+    def row(task: str, start: str, backbone: str, rates: Sequence[Sequence[Result]], spent: Sequence[Result]) -> list:
+        """Several `rates` in a column are several seeds."""
+        columns = (each(map(percent, column)) or "not run" for column in rates)
+        return [
+            task,
+            start,
+            backbone,
+            *columns,
+            each(dict.fromkeys(number(cost["backbone_passes"]) for cost in spent)),
+        ]
+
+    def few(result: Result) -> str:
+        return f"{result['start']['demonstrations']} scripted episodes, few on purpose"
+
+    yield "Task", "The start was cloned from", "Backbone", "Before", "Zero noise", "After the coach", "Backbone passes"
+    for task, names, backbone in (
+        ("Three simulated desks that flowrl never sees", ("0", "1", "2"), "Small, trained"),
+        ("The second of those", ("1_real",), "SmolVLA's, frozen"),
+    ):
+        results = [read(f"from_recordings_{name}") for name in names]
+        rates = [[result["at_the_desk"][side] for result in results] for side in ("before", "zero_noise", "after")]
+        yield row(task, "30 recordings at the desk", backbone, rates, [result["cost"] for result in results])
+    for task, name in {"The demo policy, picking up a cube": "pick"}.items():
+        results = [read(f"{name}_{seed}") for seed in SEEDS]
+        own = results[0]["own_evaluation"]
+        coached = [result["coach"] for result in results]
+        rates = [[own["baseline"]], [own["zero_noise"]], coached]
+        yield row(task, "200 scripted episodes that aim badly", "Small, frozen", rates, coached)
+    for task, name in {"Opening a drawer, from a task file": "own_task_drawer"}.items():
+        result = read(name)
+        rates = [[result["start"]], [result["zero_noise"]], [result["coach"]]]
+        yield row(task, few(result), "Small, trained", rates, [result["coach"]])
+    for task, name in {
+        "The red or the blue cube, as it is told": "colors",
+        "Three Meta-World tasks, with two more kept": "suite_metaworld",
+        "Three LIBERO-Object tasks": "suite_libero",
+    }.items():
+        result = read(name)
+        trained = result.get("tasks", ("red", "blue"))
+        before, after = (pooled(result["rates"][side][task] for task in trained) for side in ("before", "after"))
+        yield row(task, few(result), "Small, trained", [[before], [], [after]], [result["coach"]])
