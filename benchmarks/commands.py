@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ class Bench:
         output = self.folder / name
         place = [f"run.dir={output}", f"run.resume={output.exists()}"] if command == "train" else [f"dir={output}"]
         machine = self.machine if command in ("train", "eval") else []
-        self._once(name, shlex.join([sys.executable, "-m", f"flowrl.{command}", *machine, *settings, *place]))
+        program = [sys.executable, "-m", f"flowrl.{command}"]
+        self._once(name, shlex.join([*program, *machine, *settings, *place]), settings)
         return output
 
     def success(self, name: str, *settings: str) -> dict[str, Any]:
@@ -44,7 +45,7 @@ class Bench:
         ours = [f"--policy.path={checkpoint}", f"--eval.n_episodes={episodes}", f"--seed={seed}"]
         ours += [f"--eval.batch_size={min(batch, episodes)}", "--eval.use_async_envs=false"]
         program = str(Path(sys.executable).with_name("lerobot-eval"))
-        self._once(name, variables + shlex.join([program, *env, *ours, f"--output_dir={self.folder / name}"]))
+        self._once(name, variables + shlex.join([program, *env, *ours, f"--output_dir={self.folder / name}"]), ours)
         tasks = json.loads((self.folder / name / "eval_info.json").read_text())["per_task"]
         return [success for task in tasks for success in task["metrics"]["successes"]]
 
@@ -58,8 +59,12 @@ class Bench:
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text()
 
-    def _once(self, name: str, command: str) -> None:
-        done, log = self.folder / f"{name}.seconds", self.folder / f"{name}.log"
+    def _once(self, name: str, command: str, settings: Sequence[str]) -> None:
+        """`settings` are the words of the command that decide its result."""
+        done, log, record = (self.folder / f"{name}.{kind}" for kind in ("seconds", "log", "settings"))
+        wanted = shlex.join(setting.replace(str(self.folder), ".") for setting in settings)
+        if record.exists() and record.read_text() != wanted:
+            sys.exit(f"{self.folder / name} was made with {record.read_text()}, not {wanted}. Choose another --dir.")
         if done.exists():
             return
         print(command, flush=True)
@@ -68,6 +73,7 @@ class Bench:
             code = subprocess.run(command, shell=True, stdout=file, stderr=subprocess.STDOUT).returncode
         if code and "The result is WORSE" not in log.read_text():  # which is a result too
             sys.exit(f"That failed. The end of {log}:\n{log.read_text()[-2000:]}")
+        record.write_text(wanted)
         done.write_text(f"{time.perf_counter() - began:.0f}")
 
 

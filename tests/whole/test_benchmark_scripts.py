@@ -99,6 +99,15 @@ def test_no_script_is_left_out():
     assert scripts == {*by_task, *by_name, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE}
 
 
+def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(commands, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
+    for threads in (1, 2):
+        commands.Bench(tmp_path, threads).success("test", "eval.videos=0", "eval.first_seed=7")
+    assert capsys.readouterr().out.count("flowrl.eval") == 1
+    with pytest.raises(SystemExit, match=r"first_seed=7, not .*first_seed=8\. Choose another --dir"):
+        commands.Bench(tmp_path, 1).success("test", "eval.videos=0", "eval.first_seed=8")
+
+
 @pytest.mark.benchmark
 @pytest.mark.parametrize(("script", "flags", "parts"), BY_TASK)
 def test_a_result_by_task(result_of, script, flags, parts):
