@@ -7,6 +7,9 @@ from recipes import RECIPES
 
 SEEDS = (0, 1, 2)
 DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+TASK_FILES = ("drawer", "stack", "push")
+OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
+OUTSIDE_TASKS["so101-nexus, Touch"] = "so101_nexus"
 RACE_COSTS = {
     "CPU seconds": "cpu_seconds",
     "Backbone passes": "looks",
@@ -112,13 +115,20 @@ def _scores_and_jerk(own: Result, after: Result) -> list[str]:
 
 
 def task_files(read: Files) -> Rows:
-    yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in ("drawer", "stack", "push")})
+    yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in TASK_FILES})
 
 
 def outside_tasks(read: Files) -> Rows:
-    tasks = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
-    tasks["so101-nexus, Touch"] = "so101_nexus"
-    yield from _single_tasks({title: read(f"outside_{task}") for title, task in tasks.items()})
+    yield from _single_tasks({title: read(f"outside_{task}") for title, task in OUTSIDE_TASKS.items()})
+
+
+def outside_alternatives(read: Files) -> Rows:
+    yield "Task", "Cloned from 300 demonstrations †", "PPO †", "PPO's backbone passes", "PPO's seconds"
+    for title, task in OUTSIDE_TASKS.items():
+        result = read(f"outside_{task}")
+        ppo = result["ppo"]
+        spent = number(ppo["backbone_passes"]), number(ppo["wall_seconds"])
+        yield title, interval(result["ceiling"]), interval(ppo), *spent
 
 
 def _single_tasks(results: dict[str, Result]) -> Rows:
