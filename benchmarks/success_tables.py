@@ -118,6 +118,13 @@ def task_files(read: Files) -> Rows:
     yield from _single_tasks({f"`{task}.yaml`": read(f"own_task_{task}") for task in TASK_FILES})
 
 
+def more_demonstrations(read: Files) -> Rows:
+    yield "Task", "Demonstrations", "Cloned, no RL †", "Zero noise †"
+    for task in TASK_FILES:
+        result = read(f"more_demonstrations_{task}")
+        yield f"`{task}.yaml`", result["demonstrations"], interval(result["clone"]), interval(result["zero_noise"])
+
+
 def outside_tasks(read: Files) -> Rows:
     yield from _single_tasks({title: read(f"outside_{task}") for title, task in OUTSIDE_TASKS.items()})
 
