@@ -100,9 +100,13 @@ def provenance() -> dict[str, Any]:
     """The commit is empty outside a git checkout, or without git."""
     describe = "git describe --always --dirty"
     described = subprocess.run(describe, shell=True, cwd=Path(__file__).parent, capture_output=True)
+    return {"commit": described.stdout.decode().strip(), "processor": processor()}
+
+
+def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return {"commit": described.stdout.decode().strip(), "processor": named[1] if named else platform.processor()}
+    return named[1] if named else platform.processor()
 
 
 def report(result: dict[str, Any], file: Path | None) -> None:

@@ -1,16 +1,15 @@
 """Clocks and counters for the benchmarks."""
 
-import platform
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from commands import processor
 from flowrl.adapters.smolvla.linear import linear
 from flowrl.base import devices, memory
 
@@ -72,8 +71,5 @@ def flops(function: Callable[[], object]) -> int:
 
 
 def machine(device: torch.device) -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    name = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
-    return f"{name}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+    return f"{processor()}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from commands import TEST_SEED, Bench, cost, figures, own_evaluation, percent, provenance, report
 
-MOVED_SCENE = (
+MOVED = (
     "env.camera_poses={front:{position:[0.45,-0.09,0.28],target:[0.19,0.05,0.05]},wrist:{target:[0.018,0,-0.125]}}",
     "env.randomize={lighting:0.3,colors:0.2,mass:0.5,friction:0.3}",
+    "train.iterations=20",
 )
-MOVED = (*MOVED_SCENE, "train.iterations=20")
 
 
 def main() -> None:
