@@ -36,9 +36,19 @@ def speedup(read: Files) -> Rows:
 
 
 def precision(read: Files) -> Rows:
-    errors = read("precision")["errors"]
     yield "Error", "flowrl in fp32", "With a bf16 backbone", "And a bf16 expert", "Stock lerobot in bf16"
-    yield "The starter", *(f"{errors[name]:.2g}" for name in ("fp32", "bf16_backbone", "bf16", "stock_bf16"))
+    results = {"The starter, on a CPU": read("precision")}
+    results["450M with random weights, on an H100"] = read("gpu_checks")["parts"]["parity"]
+    for title, result in results.items():
+        yield title, *(f"{result['errors'][name]:.2g}" for name in ("fp32", "bf16_backbone", "bf16", "stock_bf16"))
+
+
+def gpu_checks(read: Files) -> Rows:
+    parts = read("gpu_checks")["parts"]
+    outcomes, graphs = list(parts["gpu_tests"]["tests"].values()), parts["parity"]["graphs"]
+    yield "Tests that pass", "Milliseconds to denoise 8 chunks", "The same, as a CUDA graph"
+    milliseconds = (number(1000 * graphs[name]) for name in ("eager_seconds", "seconds"))
+    yield f"{outcomes.count('passed')} of {len(outcomes)}", *milliseconds
 
 
 def drawing(read: Files) -> Rows:

@@ -36,7 +36,7 @@ class PolicyConfig:
     stats: str | None = None  # a dataset to take normalisation statistics from
     allow_small_images: bool = False
     threads: int | None = None
-    cuda_graphs: bool = False  # replay SmolVLA's denoising as a CUDA graph; this has never run on a GPU
+    cuda_graphs: bool = False  # replay SmolVLA's denoising as a CUDA graph
 
     def __post_init__(self) -> None:
         require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
