@@ -13,9 +13,9 @@ from flowrl.base.rates import paired_test
 from own_pass import UNSCORED, own_play
 
 SCENE = "randomize=sensible"
-FIRST_ITERATIONS, MORE_ITERATIONS = 8, 4
-# Each observation now costs a pass through the backbone and back, so a CPU affords a fifth of the default's.
-LORA = ("algo.lora_rank=16", "algo.teach_steps=40", "algo.teach_batch=16")
+FIRST_ITERATIONS, MORE_ITERATIONS = 8, 6
+# Each observation now costs a pass through the backbone and back, so a CPU affords three eighths of the default's.
+LORA = ("algo.lora_rank=16", "algo.teach_steps=75", "algo.teach_batch=16")
 
 
 def main() -> None:
