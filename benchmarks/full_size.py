@@ -14,6 +14,8 @@ from flowrl.base.rates import paired_test
 from own_pass import UNSCORED, own_score
 
 CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
+# Either about halves the cost of distillation, which would otherwise take two hours on one core.
+SAVINGS = {"frugal": "algo.whole_chunk=false", "users": "algo.teach_batch=16"}
 
 
 def main() -> None:
@@ -29,7 +31,7 @@ def main() -> None:
     bench = Bench(flags.dir or Path(f"outputs/full_size/{flags.clone}_{flags.seed}"), flags.threads)
 
     start = bench.flowrl("starter", "start", "recipe=full_size", *CLONES[flags.clone], f"seed={flags.seed}")
-    training = ("algo=coach", "preset=full_size", f"policy.path={start}", f"seed={flags.seed}")
+    training = ("algo=coach", "preset=full_size", SAVINGS[flags.clone], f"policy.path={start}", f"seed={flags.seed}")
     run = bench.flowrl("train", "coach", *training, *UNSCORED)
     after = bench.lerobot_eval("after", "coach", run / "last", flags.starts, TEST_SEED)
     before = bench.lerobot_eval("before", "coach", start, flags.starts, TEST_SEED)
