@@ -189,6 +189,7 @@ def test_what_is_taught_is_what_stock_lerobot_loads(tmp_path):
         ([0.3, 0.4, 0.4, 0.4, 0.3, 0.4], 0.98, ("algo.train_backbone=true",), "cameras"),
         ([0.3, 0.4, 0.4, 0.4, 0.3, 0.4], 0.1, (), "privileged_state()"),
         ([0.3, 0.4, 0.4, 0.5, 0.6, 0.7], 0.98, (), None),
+        ([0.66, 0.48, 0.33, 0.38, 0.52, 0.58], 0.98, (), None),
         ([0.9] * 6, 0.98, (), None),
     ],
 )

@@ -97,7 +97,8 @@ class Schedule:
                 f"The teacher succeeds in only {theirs:.0%} of episodes, too few to learn from. Check that the "
                 "env's privileged_state() holds all that the task depends on, goals included, or use algo=imitate."
             )
-        if ours > theirs - _FAR_BEHIND or _rises(policy):
+        taught = policy[1:]  # success may fall with the first distillation, and climbing back is no stall
+        if ours > theirs - _FAR_BEHIND or _rises(taught):
             return None
         stalled = f"The policy has stalled at {ours:.0%}, far under its teacher's {theirs:.0%}."
         if trains_backbone or not could_train_backbone:
