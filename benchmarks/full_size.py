@@ -43,7 +43,7 @@ def main() -> None:
     result["zero_noise"] = bench.remember("zero_noise", from_zero)  # it executes as many actions as the result
     if flags.rtc:
         test = (f"eval.episodes={flags.starts}", f"eval.first_seed={TEST_SEED}", "eval.zero_noise=false")
-        test += ("env=so101_pick", "eval.videos=0", *SCHEDULES["rtc"])
+        test += ("env=so101_pick", "env.batch=10", "eval.videos=0", *SCHEDULES["rtc"])
         policies = {"before": start, "after": run / "last"}
         result["rtc"] = {
             name: bench.success(f"{name}_rtc", f"policy.path={path}", *test)["policy"]
