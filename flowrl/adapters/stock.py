@@ -46,6 +46,7 @@ class StockPolicy:
                 f"Stock lerobot cannot load this policy: {error}\nIt needs the backbone that config.json names, on "
                 "disk or from the hub, and the memory for a second copy of the model."
             ) from error
+        self.policy.requires_grad_(False)  # or real-time chunking, which turns gradients on, keeps every activation
         self.in_fp32 = all(weight.dtype == torch.float32 for weight in self.policy.parameters())
         loaded = self.policy.state_dict()
         lost = [name for name, ours in adapter.trained().items() if not ours.to(loaded[name]).equal(loaded[name])]
