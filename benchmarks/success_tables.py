@@ -7,6 +7,7 @@ from recipes import RECIPES
 
 SEEDS = (0, 1, 2)
 DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+FULL_SIZE_CLONES = ("frugal", "users")
 TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
 OUTSIDE_TASKS["so101-nexus, Touch"] = "so101_nexus"
@@ -52,6 +53,24 @@ def deployment(read: Files) -> Rows:
         run = result[name]
         jerk = f"{run['rtc']['jerk'] / before['rtc']['jerk']:.2f}"
         yield title, interval(run["plain"]), interval(run["rtc"]), jerk, *costs(run["cost"])
+
+
+def full_size(read: Files) -> Rows:
+    yield "Clone", "Before", "Zero noise, no RL", "Coach", "Episodes gained / lost", *COSTS
+    for clone in FULL_SIZE_CLONES:
+        result = read(f"full_size_{clone}")
+        rates = result["start"], result["zero_noise"], result["coach"]
+        changed = each(number(result["paired"][side]) for side in ("gained", "lost"))
+        yield f"`{clone}`", *map(interval, rates), changed, *costs(result["coach"])
+
+
+def full_size_deployed(read: Files) -> Rows:
+    result = read("full_size_users")
+    rtc = result["rtc"]
+    jerk = rtc["after"]["jerk"] / rtc["before"]["jerk"]
+    yield "Policy", "Plain", "Real-time chunking †", "Jerk"
+    yield "Before", interval(result["start"]), interval(rtc["before"]), 1
+    yield "Coach", interval(result["coach"]), interval(rtc["after"]), f"{jerk:.2f}"
 
 
 def race(read: Files) -> Rows:
@@ -204,6 +223,12 @@ def headline(read: Files) -> Rows:
         results = [read(f"from_recordings_{name}") for name in names]
         rates = [[result["at_the_desk"][side] for result in results] for side in ("before", "zero_noise", "after")]
         yield row(task, "30 recordings at the desk", backbone, rates, [result["cost"] for result in results])
+    results = [read(f"full_size_{clone}") for clone in FULL_SIZE_CLONES]
+    rates = [[result[side] for result in results] for side in ("start", "zero_noise", "coach")]
+    task = "Two clones of the whole 450M model, picking up a cube"
+    yield row(
+        task, "90 scripted episodes, briefly", "SmolVLA's, frozen", rates, [result["coach"] for result in results]
+    )
     for task, name in {"The demo policy, picking up a cube": "pick"}.items():
         results = [read(f"{name}_{seed}") for seed in SEEDS]
         own = results[0]["own_evaluation"]

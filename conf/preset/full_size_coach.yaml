@@ -1,5 +1,5 @@
 # @package _global_
-# What `algo=coach preset=full_size` stands for: the settings of the 450M SmolVLA's run in docs/results.md.
+# What `algo=coach preset=full_size` stands for: settings for the 450M SmolVLA, whose runs are in docs/results.md.
 defaults:
   - twelve_gb
   - _self_
