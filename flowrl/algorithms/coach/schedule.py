@@ -104,8 +104,9 @@ class Schedule:
         if trains_backbone or not could_train_backbone:
             return f"{stalled} Its cameras may not show what the teacher knows: check their poses and their size."
         return (
-            f"{stalled} The frozen backbone is the ceiling. Start a new run from it with algo.train_backbone=true or, "
-            "for a large backbone, algo.lora_rank=16."
+            f"{stalled} The frozen backbone may be the ceiling. Start a new run from it with algo.train_backbone=true "
+            "or, for a large backbone, algo.lora_rank=16. Too little distillation can look the same: for that, raise "
+            "algo.teach_steps."
         )
 
     def state_dict(self) -> dict[str, Any]:
