@@ -14,7 +14,7 @@ from flowrl.base.rates import paired_test
 from own_pass import UNSCORED, own_score
 
 CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
-# Either about halves the cost of distillation, which would otherwise take two hours on one core.
+# Either about halves the cost of distillation, so that the coach ends in about 90 minutes or less on one core.
 SAVINGS = {"frugal": "algo.whole_chunk=false", "users": "algo.teach_batch=16"}
 
 
