@@ -64,7 +64,7 @@ class Distiller:
         goes_on = config.whole_chunk and not adapter.checkpoint.processors.has_relative_actions
         taught = adapter.over_the_whole_chunk() if goes_on else adapter
         self._positions = taught.learned_length if goes_on else adapter.executed
-        self._loss = LabelLoss(taught, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
+        self._loss = LabelLoss(adapter, taught, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
         self.optimiser.terms.append(self._loss)
 
     def labels(self, decisions: Decisions, chunks: Tensor, lengths: Tensor, priority: Tensor) -> Labels:

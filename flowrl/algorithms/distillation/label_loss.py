@@ -5,7 +5,8 @@ samples one of them, and often the wrong one. This loss scores the flow's own es
 times that the sampler visits. So the policy learns the typical label, and takes fewer steps to do it.
 """
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -31,37 +32,47 @@ class Labels(Batch):
 
 
 class LabelLoss:
+    """`whole` is the view of the `adapter` for labels that are longer than what that computes."""
+
     name = "labels"
     weight = 1.0
     labels: Labels
 
-    def __init__(self, adapter: Adapter, dataset: AggregatedDataset, batch_size: int, micro_batch_gb: float) -> None:
-        self._adapter = adapter
+    def __init__(
+        self, adapter: Adapter, whole: Adapter, dataset: AggregatedDataset, batch_size: int, micro_batch_gb: float
+    ) -> None:
+        self._short = adapter
+        self._whole = whole
         self._dataset = dataset
         self._batch_size = batch_size
-        self._micro_batches = MicroBatches(adapter.policy, micro_batch_gb)
+        self._micro_batches = {view: MicroBatches(view.policy, micro_batch_gb) for view in (adapter, whole)}
 
     def backward(self, rng: np.random.Generator) -> Tensor:
         """Every rank samples the whole batch, and computes the part whose observations it holds."""
-        adapter = self._adapter
+        whole = self._whole
         count = self._batch_size
         chances = self.labels.priority.double().numpy()
         labels = self.labels[torch.from_numpy(rng.choice(len(chances), count, p=chances / chances.sum()))]
-        latent = torch.from_numpy(rng.standard_normal((count, 1, adapter.length, adapter.padded_size), np.float32))
-        later = flow_times(adapter.steps)[rng.integers(min(1, adapter.steps - 1), adapter.steps, (count, 1))]
-        elements = int(labels.length.sum()) * adapter.action_size
+        latent = torch.from_numpy(rng.standard_normal((count, 1, whole.length, whole.padded_size), np.float32))
+        later = flow_times(whole.steps)[rng.integers(min(1, whole.steps - 1), whole.steps, (count, 1))]
+        elements = int(labels.length.sum()) * whole.action_size
 
-        def loss_of(rows: Tensor) -> Tensor:
-            return self._errors(labels[rows], latent[rows], later[rows]) / elements
+        def loss_of(view: Adapter, rows: Tensor) -> Tensor:
+            cut = replace(labels[rows], chunk=labels.chunk[rows, : view.length])
+            return self._errors(view, cut, latent[rows, :, : view.length], later[rows]) / elements
 
-        return self._micro_batches.backward(loss_of, self._dataset.held_here(labels.row).nonzero()[:, 0], self.weight)
+        def backward_of(view: Adapter, chosen: Tensor) -> Tensor:
+            rows = (chosen & self._dataset.held_here(labels.row)).nonzero()[:, 0]
+            return self._micro_batches[view].backward(functools.partial(loss_of, view), rows, self.weight)
+
+        is_short = labels.length <= self._short.length  # as most are, and a position costs the same with no label
+        return backward_of(self._short, is_short) + backward_of(whole, ~is_short)
 
     def metrics(self) -> dict[str, float]:
         return {}
 
-    def _errors(self, labels: Labels, latent: Tensor, later: Tensor) -> Tensor:
+    def _errors(self, adapter: Adapter, labels: Labels, latent: Tensor, later: Tensor) -> Tensor:
         """Of two estimates: from the `latent` (B, 1, length, D) at t = 1, and from the way to that one at `later`."""
-        adapter = self._adapter
         device = adapter.device
         velocity = adapter.velocity(self._dataset.prefixes(labels.row))
         labels = labels.map(lambda tensor: to_device(tensor, device))
