@@ -7,11 +7,14 @@ import torch
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms.distillation.continuation import continued
-from flowrl.algorithms.distillation.dataset import Decisions
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
+from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
+from flowrl.base.distributed import World
+from flowrl.rollout.store import MemoryConfig
 from flowrl.simulation.contract import STATE, Reset
 from flowrl.simulation.pool import EnvPool
 from support.commands import COACH, run_command, train
-from support.models import latent, load
+from support.models import latent, load, observations
 
 
 def make_open():
@@ -28,6 +31,32 @@ def test_a_label_goes_on_with_those_of_its_own_successful_episode():
     assert lengths.tolist() == [5, 4, 2, 2, 2, 2, 2, 2]
     assert longer[:2, :, 0].tolist() == [[0, 1, 2, 3, 4], [2, 3, 4, 5, 6]]
     assert continued(decisions, chunks, executed, positions=6)[1].tolist() == [5, 3, 1, 2, 2, 0, 0, 2]
+
+
+def test_short_labels_take_fewer_positions_and_give_the_same_gradient(tiny, tmp_path, monkeypatch):
+    adapter = load(tiny)
+    whole = adapter.over_the_whole_chunk()
+    dataset = AggregatedDataset(adapter, ["observation.images.top"], MemoryConfig(), tmp_path, World(), 1)
+    dataset.experience.begin(0)
+    rows = torch.tensor([stored.row for stored in dataset.store(*observations(adapter, 4), np.zeros((4, 1)))])
+    chunks = torch.randn(4, 6, 2, generator=torch.Generator().manual_seed(0))
+    labels = Labels(rows, chunks, length=torch.tensor([4, 6, 2, 5]), priority=torch.ones(4))
+
+    def gradient(short):
+        loss = LabelLoss(short, whole, dataset, batch_size=12, micro_batch_gb=1)
+        loss.labels = labels
+        adapter.policy.zero_grad()
+        loss.backward(np.random.default_rng(0))
+        return {name: weight.grad.clone() for name, weight in adapter.trained().items()}
+
+    over_all_positions = gradient(whole)
+    computed = set()
+    velocity = type(adapter).velocity
+    monkeypatch.setattr(
+        type(adapter), "velocity", lambda view, prefix: computed.add(view.length) or velocity(view, prefix)
+    )
+    torch.testing.assert_close(gradient(adapter), over_all_positions)
+    assert computed == {4, 6}
 
 
 @pytest.mark.parametrize(
