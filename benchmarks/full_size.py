@@ -14,8 +14,8 @@ from flowrl.base.rates import paired_test
 from own_pass import UNSCORED, own_score
 
 CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
-# Either about halves the cost of distillation, so that the coach ends in about 90 minutes or less on one core.
-SAVINGS = {"frugal": "algo.whole_chunk=false", "users": "algo.teach_batch=16"}
+# Beside the preset's. The frugal clone has hardly learned the later positions, and its run does not teach them.
+SETTINGS = {"frugal": ("algo.whole_chunk=false", "algo.teach_lr=3e-3"), "users": ()}
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
     bench = Bench(flags.dir or Path(f"outputs/full_size/{flags.clone}_{flags.seed}"), flags.threads)
 
     start = bench.flowrl("starter", "start", "recipe=full_size", *CLONES[flags.clone], f"seed={flags.seed}")
-    training = ("algo=coach", "preset=full_size", SAVINGS[flags.clone], f"policy.path={start}", f"seed={flags.seed}")
+    training = ("algo=coach", "preset=full_size", *SETTINGS[flags.clone], f"policy.path={start}", f"seed={flags.seed}")
     run = bench.flowrl("train", "coach", *training, *UNSCORED)
     after = bench.lerobot_eval("after", "coach", run / "last", flags.starts, TEST_SEED)
     before = bench.lerobot_eval("before", "coach", start, flags.starts, TEST_SEED)

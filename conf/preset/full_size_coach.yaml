@@ -11,6 +11,7 @@ env:
 algo:
   bf16: true
   teach_steps: 40
+  teach_lr: 1e-3  # at the default, the wide expert's first steps make its chunks rough
 train:
   iterations: 14
 eval:
