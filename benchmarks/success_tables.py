@@ -120,6 +120,15 @@ def pick_real(read: Files) -> Rows:
     yield *(interval(result[policy]) for policy in ("before", "zero_noise", "after")), *costs(result["cost"])
 
 
+def lora(read: Files) -> Rows:
+    result = read("lora")
+    yield "Policy", "Success", *COSTS
+    yield "The clone", interval(result["start"]), *[""] * len(COSTS)
+    runs = {"8 iterations, frozen": "first", "6 more, frozen": "frozen", "6 more with LoRA instead": "lora"}
+    for title, name in runs.items():
+        yield title, interval(result[name]), *costs(result[name])
+
+
 def recipes(read: Files) -> Rows:
     yield "Recipe", "Before †", "Zero noise †", "After", "Jerk, over the initial policy's", *COSTS
     for name in RECIPES:
@@ -229,6 +238,11 @@ def headline(read: Files) -> Rows:
     yield row(
         task, "90 scripted episodes, briefly", "SmolVLA's, frozen", rates, [result["coach"] for result in results]
     )
+    result = read("lora")
+    rates = [[result["start"]], [], [result["lora"]]]
+    task, start = "Picking up a cube in randomised scenes", "75 scripted episodes, none randomised"
+    passes = result["first"]["backbone_passes"] + result["lora"]["backbone_passes"]
+    yield row(task, start, "4 layers of SmolVLA's, with LoRA", rates, [{"backbone_passes": passes}])
     for task, name in {"The demo policy, picking up a cube": "pick"}.items():
         results = [read(f"{name}_{seed}") for seed in SEEDS]
         own = results[0]["own_evaluation"]
