@@ -10,7 +10,7 @@ from pathlib import Path
 
 from commands import Bench, cost, figures, provenance, report
 from flowrl.base.rates import paired_test
-from own_pass import UNSCORED, own_play
+from own_pass import UNSCORED, own_play, own_score
 
 SCENE = "randomize=sensible"
 FIRST_ITERATIONS, MORE_ITERATIONS = 8, 6
@@ -46,6 +46,10 @@ def main() -> None:
     played = {name: outcomes(name, run / "last") for name, run in runs.items()}
     result = {"seed": flags.seed, "start": figures(outcomes("start", start))}
     result |= {name: cost(run) | figures(played[name]) for name, run in runs.items()}
+    from_zero = functools.partial(
+        own_score, f"policy.path={start}", SCENE, *bench.machine, starts=flags.starts, zero_noise=True
+    )
+    result["zero_noise"] = bench.remember(f"zero_noise_{flags.starts}", from_zero)
     result["lora_against_frozen"] = paired_test(played["lora"], played["frozen"]).as_dict()
     report(result | provenance(), flags.json)
 

@@ -124,6 +124,7 @@ def lora(read: Files) -> Rows:
     result = read("lora")
     yield "Policy", "Success", *COSTS
     yield "The clone", interval(result["start"]), *[""] * len(COSTS)
+    yield "Zero noise, no RL", interval(result["zero_noise"]), *[""] * len(COSTS)
     runs = {"8 iterations, frozen": "first", "6 more, frozen": "frozen", "6 more with LoRA instead": "lora"}
     for title, name in runs.items():
         yield title, interval(result[name]), *costs(result[name])
@@ -239,7 +240,7 @@ def headline(read: Files) -> Rows:
         task, "90 scripted episodes, briefly", "SmolVLA's, frozen", rates, [result["coach"] for result in results]
     )
     result = read("lora")
-    rates = [[result["start"]], [], [result["lora"]]]
+    rates = [[result[side]] for side in ("start", "zero_noise", "lora")]
     task, start = "Picking up a cube in randomised scenes", "75 scripted episodes, none randomised"
     passes = result["first"]["backbone_passes"] + result["lora"]["backbone_passes"]
     yield row(task, start, "4 layers of SmolVLA's, with LoRA", rates, [{"backbone_passes": passes}])
