@@ -13,7 +13,7 @@ from flowrl.base.distributed import World
 from flowrl.rollout.store import MemoryConfig
 from flowrl.simulation.contract import STATE, Reset
 from flowrl.simulation.pool import EnvPool
-from support.commands import COACH, run_command, train
+from support.commands import COACH, run_command, toy_arguments, train
 from support.models import latent, load, observations
 
 
@@ -57,6 +57,16 @@ def test_short_labels_take_fewer_positions_and_give_the_same_gradient(tiny, tmp_
     )
     torch.testing.assert_close(gradient(adapter), over_all_positions)
     assert computed == {4, 6}
+
+
+def test_a_check_measures_the_cost_of_whole_chunks(tiny, tmp_path, monkeypatch):
+    lengths = set()
+    backward = LabelLoss.backward
+    monkeypatch.setattr(
+        LabelLoss, "backward", lambda loss, rng: lengths.update(loss.labels.length.tolist()) or backward(loss, rng)
+    )
+    run_command("check", toy_arguments(tiny, tmp_path / "run", *COACH))
+    assert lengths == {6}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,9 @@ class Distiller:
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:
         decisions = self.dataset.keep(rollout.episodes, [True] * len(rollout.episodes), 0)
         assert decisions is not None
-        self._loss.labels = Labels(decisions.row, decisions.chunk, decisions.executed, decisions.reward)
+        labels = self.labels(decisions, decisions.chunk, decisions.executed, decisions.reward)
+        longest = torch.full_like(labels.length, self._positions)  # which take the most time and memory
+        self._loss.labels = replace(labels, length=longest)
         rng = np.random.default_rng(0)
         with self._phase(rng):
             self.optimiser.begin(rng)  # the first time also sizes the micro-batches
