@@ -62,11 +62,12 @@ class LabelLoss:
             return self._errors(view, cut, latent[rows, :, : view.length], later[rows]) / elements
 
         def backward_of(view: Adapter, chosen: Tensor) -> Tensor:
-            rows = (chosen & self._dataset.held_here(labels.row)).nonzero()[:, 0]
+            rows = chosen.nonzero()[:, 0]
             return self._micro_batches[view].backward(functools.partial(loss_of, view), rows, self.weight)
 
         is_short = labels.length <= self._short.length  # as most are, and a position costs the same with no label
-        return backward_of(self._short, is_short) + backward_of(whole, ~is_short)
+        held = self._dataset.held_here(labels.row)
+        return backward_of(self._short, held & is_short) + backward_of(whole, held & ~is_short)
 
     def metrics(self) -> dict[str, float]:
         return {}
