@@ -86,7 +86,7 @@ class WatchedPractice(Practice):
         actor = TeacherActor(self.teacher, self._adapter, explores=False)
         failures = 0
         for block in itertools.batched(seeds.VALIDATION[: self.test_episodes], 25):
-            played = self._player.play(actor, list(map(Start, block)), steps=self._schedule.limits)
+            played = self._player.play(actor, list(map(Start, block)), limits=self._schedule.limits)
             failures += len(block) - sum(episode.success for episode in played.episodes)
             if failures > round((1 - TARGET) * self.test_episodes):
                 return False

@@ -12,4 +12,3 @@ Tensor axes, throughout the source:
 """
 
 from flowrl import envs as envs
-from flowrl import legacy as legacy

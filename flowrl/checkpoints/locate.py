@@ -14,10 +14,7 @@ _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>.+))?")
 
 
 def starter_folder() -> Path:
-    """The starter is inside the package when installed from a wheel, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    installed = package / "so101_pick_starter"
-    return installed if installed.is_dir() else package.parent / "checkpoints" / "so101_pick_starter"
+    return (Path(__file__).parents[1] / "so101_pick_starter").resolve()
 
 
 def locate(path: str | Path | None, revision: str | None = None) -> Path:

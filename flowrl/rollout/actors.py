@@ -92,7 +92,7 @@ class FlowActor(_PolicyActor):
 
     def __init__(self, policy: FlowRL, zero_noise: bool = False) -> None:
         super().__init__(policy.adapter, zero_noise)
-        self.policy = self.sampler = policy  # the second is its name in earlier releases
+        self.policy = policy
 
     @staticmethod
     def of(adapter: Adapter, zero_noise: bool = False) -> "FlowActor":

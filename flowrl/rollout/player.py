@@ -114,10 +114,10 @@ class Player:
         starts: Sequence[Start],
         stop: Stop = never,
         rewarded: bool = False,
-        steps: TimeLimits | int | None = None,
+        limits: TimeLimits | None = None,
         saves: bool = False,
     ) -> Rollout:
-        """Play every start once, for at most `steps`. Starts that share a seed go to one rank."""
+        """Play every start once, within the `limits`. Starts that share a seed go to one rank."""
         world = self.world
         began = time.perf_counter()
         owners = {seed: n % world.size for n, seed in enumerate(dict.fromkeys(start.seed for start in starts))}
@@ -125,7 +125,7 @@ class Player:
             renders=actor.looks,
             judge=self.judge if rewarded or not self.spec.knows_success else None,
             dense=self.dense and rewarded,
-            limits=steps if isinstance(steps, TimeLimits) else TimeLimits(others=steps),
+            limits=limits or TimeLimits(),
             saves=saves,
         )
         limit = rules.limits.others or self.spec.max_steps

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from flowrl.adapters.prefix import Encoded
 from flowrl.policy.chain import Chain
 from flowrl.rollout.store import Store
 from flowrl.simulation.contract import Snapshot
-
-_RELEASED_LISTS = {"rows": "row", "observed": "observed", "chosen": "chunk"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Episode:
     success: bool = False  # the env's word where it gives one, and otherwise the verdict
     verdict: bool | None = None  # the reward model's
     fault: str | None = None
-    abandoned: bool = field(default=False, kw_only=True)  # by its actor, whose last record then has no actions
+    abandoned: bool = False  # by its actor, whose last record then has no actions
     time_limit: int = 0  # in steps
     executed: list[int] = field(default_factory=list)  # how many of the chunk's actions reached the env
     env_rewards: list[float] = field(default_factory=list)
@@ -47,7 +45,7 @@ class Episode:
     records: list[Any] = field(default_factory=list)  # the actor's, if it returned `Recorded` actions
     actions: list[np.ndarray] = field(default_factory=list)  # (executed, A), in env units
     film: list[np.ndarray] = field(default_factory=list)
-    snapshots: list[Snapshot] = field(default_factory=list, kw_only=True)  # before each decision, if asked for
+    snapshots: list[Snapshot] = field(default_factory=list)  # before each decision, if asked for
     # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.
     frames: list[dict[str, np.ndarray]] = field(default_factory=list)
     goal_met: list[bool] = field(default_factory=list)  # the env's word on each frame
@@ -71,16 +69,6 @@ class Episode:
         for name in ("executed", "env_rewards", "potentials", "privileged", "records", "actions", "snapshots"):
             del getattr(self, name)[decisions:]
         del self.succeeded[decisions + 1 :]
-        for name in _RELEASED_LISTS.keys() & vars(self).keys():
-            del getattr(self, name)[decisions:]
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            """Earlier releases had a list for each field of the `records`, which their actors appended to."""
-            if name not in _RELEASED_LISTS:
-                raise AttributeError(name)
-            return vars(self).setdefault(name, [getattr(record, _RELEASED_LISTS[name]) for record in self.records])
 
 
 class Judge(Protocol):

@@ -76,8 +76,8 @@ def test_only_a_retry_is_abandoned_and_only_when_the_critic_is_sure(arm, monkeyp
     teacher, adapter, player, schedule = arm
     monkeypatch.setattr(teacher, "value_logit", lambda inputs, _: torch.full((len(inputs),), logit))
     actor = TeacherActor(teacher, adapter, explores=True)
-    (whole,) = player.play(actor, [Start(0)], steps=schedule.limits, saves=True).episodes
-    (retry,) = player.play(actor, [Start(0, snapshot=whole.snapshots[1])], steps=schedule.limits).episodes
+    (whole,) = player.play(actor, [Start(0)], limits=schedule.limits, saves=True).episodes
+    (retry,) = player.play(actor, [Start(0, snapshot=whole.snapshots[1])], limits=schedule.limits).episodes
     assert (len(whole.executed), whole.abandoned) == (5, False)
     assert (len(retry.executed), retry.abandoned) == (decisions, bool(logit))
     assert len(retry.records) == decisions + retry.abandoned

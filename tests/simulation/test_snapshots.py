@@ -10,7 +10,7 @@ import pytest
 
 from flowrl.envs.suite import LeRobotSuite
 from flowrl.rollout.actors import Recorded
-from flowrl.rollout.player import Player
+from flowrl.rollout.player import Player, TimeLimits
 from flowrl.rollout.records import Start
 from flowrl.simulation.pool import EnvPool
 from support.toy import toy
@@ -56,9 +56,9 @@ def metaworld():
 def test_an_episode_restored_in_another_slot_goes_on_to_the_last_bit(make_env, workers):
     with EnvPool(make_env, slots=2, workers=workers) as pool:
         player, actor = Player(pool), Wandering(pool.spec)
-        whole = player.play(actor, list(map(Start, range(3))), steps=30, saves=True).episodes
+        whole = player.play(actor, list(map(Start, range(3))), limits=TimeLimits(others=30), saves=True).episodes
         later = [dataclasses.replace(episode.start, snapshot=episode.snapshots[2]) for episode in whole]
-        rest = player.play(actor, later[1:] + later[:1], steps=30).episodes
+        rest = player.play(actor, later[1:] + later[:1], limits=TimeLimits(others=30)).episodes
     for episode, again in zip(whole[1:] + whole[:1], rest, strict=True):
         assert again.steps == 20
         assert np.array_equal(episode.records[2:], again.records)
@@ -67,6 +67,8 @@ def test_an_episode_restored_in_another_slot_goes_on_to_the_last_bit(make_env, w
 @pytest.mark.parametrize("make_env", [lambda: Late(arm()), toy()])
 def test_an_env_that_cannot_be_restored_exactly_gives_no_snapshots(make_env):
     with EnvPool(make_env, slots=1) as pool:
-        (episode,) = Player(pool).play(Wandering(pool.spec), [Start(0)], steps=10, saves=True).episodes
+        (episode,) = (
+            Player(pool).play(Wandering(pool.spec), [Start(0)], limits=TimeLimits(others=10), saves=True).episodes
+        )
     assert episode.steps
     assert not episode.snapshots

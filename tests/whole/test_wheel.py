@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout_and_offline(tmp_path):
     for name in ("flowrl", "envs", "conf", "checkpoints/so101_pick_starter"):
-        shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, tmp_path / "source" / name, symlinks=True)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path / "source")
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"

@@ -85,9 +85,9 @@ class Coaching(Algorithm[CoachedRollout]):
                 others += examples.store_recordings(self._source, dataset, self._player, stop)
             if driven:
                 driver = DrivingActor(coach.practice.teacher, self._setup.adapter, dataset)
-                others += self._player.play(driver, starts[:driven], stop, steps=limits).episodes
+                others += self._player.play(driver, starts[:driven], stop, limits=limits).episodes
         actor = RecordingActor(FlowActor(self._setup.policy), dataset, teacher_inputs)
-        own = self._player.play(actor, starts[driven:], stop, steps=limits)
+        own = self._player.play(actor, starts[driven:], stop, limits=limits)
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
 
     def _time_limits(self) -> TimeLimits:

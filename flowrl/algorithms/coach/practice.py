@@ -119,7 +119,7 @@ class Practice:
 
     def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never, saves: bool = False) -> Rollout:
         actor = TeacherActor(self.teacher, self._adapter, explores)
-        return self._player.play(actor, starts, stop, steps=self._schedule.limits, saves=saves)
+        return self._player.play(actor, starts, stop, limits=self._schedule.limits, saves=saves)
 
     def _learn(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
         latest = Transitions.of(episodes, self._adapter.executed)

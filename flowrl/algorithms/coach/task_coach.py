@@ -117,7 +117,7 @@ class TaskCoach:
         """Than the policy, on the same starts and within the same time."""
         limits = self.schedule.limits
         actor = TeacherActor(practice.teacher, self._setup.adapter, explores=False)
-        played = self._player.play(actor, [episode.start for episode in rollout.episodes], steps=limits)
+        played = self._player.play(actor, [episode.start for episode in rollout.episodes], limits=limits)
         solved = {episode.start for episode in played.episodes if episode.success}
         teacher = [episode.start in solved for episode in rollout.episodes]
         policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
