@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from commands import provenance, report
-from flowrl.data.demonstrations import demonstrate
-from flowrl.envs.suite import LeRobotSuite
+from flowrl.envs.demonstrations import demonstrate
+from flowrl.envs.lerobot.env import LeRobotSuite
 from flowrl.simulation.contract import Reset
 from flowrl.simulation.probe import open_env
+from runner import provenance, report
 
 CHUNK = 8
 WAYS = {"every_step": "stock", "at_each_look": "stock", "lean": "lean", "practice": "lean"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from commands import Bench
+from runner import Bench
 
 FAIR, AIM = (0.25, 0.55), 0.4  # narrower than 20% to 60%, since this is judged on fewer starts
 MOST_DEMONSTRATIONS, FULL_STEPS = 80, 1000

@@ -1,9 +1,5 @@
-"""From an owner's recordings alone to a better policy at their desk, which flowrl never sees.
+"""From an owner's recordings alone to a better policy at their desk, which flowrl never sees."""
 
-Run it again with the same --dir to go on.
-"""
-
-import argparse
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,20 +9,20 @@ import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
-from commands import TEST_SEED, Bench, cost, figures, percent, provenance, report
+import runner
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.rates import paired_test
 from flowrl.config import build, cli
-from flowrl.data.recordings import open_dataset, read_logs
+from flowrl.data.recordings import open_dataset, read_trajectories
 from flowrl.envs.so101.cameras import CameraPose
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import yaw_matrix
-from flowrl.eval import EvaluationConfig
+from flowrl.envs.so101.twin.motion import top_speed
 from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
-from flowrl.twin.motion import top_speed
 from hidden_desk import draw_desk, record
+from runner import TEST_SEED, Bench, Result, cost, figures, percent, summary_of
 
 RECORDINGS = 30
 PAN_AXIS = np.array([0.0388353, 0, 0])
@@ -61,29 +57,20 @@ SIZES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--json", type=Path)
-    parser.add_argument("--dir", type=Path, help="default: outputs/from_recordings/SEED")
-    parser.add_argument("--size", choices=SIZES, default="small", help="real: SmolVLA's backbone, frozen")
-    parser.add_argument("--starts", type=int, default=100)
-    parser.add_argument("--fit-only", action="store_true", help="stop after the twin is fitted")
-    parser.add_argument("--threads", type=int, help="use this many, and no workers, to run beside another desk")
-    flags = parser.parse_args()
-    bench = Bench(flags.dir or Path(f"outputs/from_recordings/{flags.seed}"), flags.threads)
-
-    world, recordings = draw_desk(flags.seed, bench.folder / "desk"), bench.folder / "recordings"
+def from_recordings(
+    bench: Bench, seed: int = 1, size: str = "small", episodes: int = 100, fit_only: bool = False
+) -> Result:
+    """The seed draws the desk. The size `real` has SmolVLA's backbone, frozen."""
+    world = draw_desk(seed, bench.folder / "desk")
+    recordings = bench.folder / "recordings"
     if not recordings.exists():
-        record(world, flags.seed, RECORDINGS, recordings)
+        record(world, seed, RECORDINGS, recordings)
     twin = bench.flowrl("match", "twin", f"dataset={recordings}", f"task={bench.folder / 'desk/owner.yaml'}")
-    result = {"seed": flags.seed, "fit": fit_errors(world, twin)}
-    if not flags.fit_only:
-        result = result | learn(bench, world, flags.size, flags.seed, flags.starts)
-    report(result | provenance(), flags.json)
+    result = {"seed": seed, "fit": fit_errors(world, twin)}
+    return result if fit_only else result | learn(bench, world, size, seed, episodes)
 
 
-def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int) -> dict[str, Any]:
+def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int) -> dict[str, Any]:
     kind = SIZES[size]
     suffix = "" if size == "small" else f"_{size}"
     recordings = bench.folder / "recordings"
@@ -94,17 +81,19 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, starts: int
     training = ["algo=coach", *kind.training, f"policy.path={start}", f"seed={seed}"]
     run = bench.flowrl("train", f"run{suffix}", *twin, *training)
     played = {
-        "after": at_the_desk(bench, world, f"after{suffix}", run, starts),
-        "before": at_the_desk(bench, world, f"before{suffix}", start, starts),
-        "zero_noise": at_the_desk(bench, world, f"zero_noise{suffix}", start, starts, zero_noise=True),
+        "after": at_the_desk(bench, world, f"after{suffix}", run, count),
+        "before": at_the_desk(bench, world, f"before{suffix}", start, count),
+        "zero_noise": at_the_desk(bench, world, f"zero_noise{suffix}", start, count, zero_noise=True),
     }
     going_on = [f"backbone={start}"] if size == "small" else []
     mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
-    played["replay_clone"] = at_the_desk(bench, world, f"replays{suffix}", mixed, starts)
+    played["replay_clone"] = at_the_desk(bench, world, f"replays{suffix}", mixed, count)
 
-    summary = json.loads((run / "summary.json").read_text())
+    summary = summary_of(run)
     units = SO101Env(**world).units
-    speeds = [top_speed(units.to_radians(log.states)) for log in read_logs(open_dataset(str(recordings), "dataset"))]
+    speeds = [
+        top_speed(units.to_radians(log.states)) for log in read_trajectories(open_dataset(str(recordings), "dataset"))
+    ]
     return {
         "size": size,
         **{name: percent(played[name]["outcomes"]) for name in ("before", "after", "zero_noise", "replay_clone")},
@@ -147,7 +136,7 @@ def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
 
 
 def at_the_desk(
-    bench: Bench, world: dict[str, Any], name: str, policy: Path, starts: int, zero_noise: bool = False
+    bench: Bench, world: dict[str, Any], name: str, policy: Path, count: int, zero_noise: bool = False
 ) -> dict[str, list]:
     """Each episode's outcome, top joint speed and force on the table.
 
@@ -157,19 +146,19 @@ def at_the_desk(
 
     def play() -> dict[str, Any]:
         desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *bench.machine]
-        config = cli.parse("eval", EvaluationConfig, [*desk, f"policy.path={policy}"])
+        config = cli.parse("eval", [*desk, f"policy.path={policy}"])
         with build.pool(config.env) as pool:
             adapter = build.adapter(config.policy, pool.spec)
             stock = StockPolicy.of(adapter)
             actor = StockActor(stock, adapter, zero_noise) if stock.in_fp32 else FlowActor.of(adapter, zero_noise)
-            episodes = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + starts)).episodes
+            episodes = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + count)).episodes
         env = SO101Env(**world)
         speeds, forces = zip(
             *(strain(env, each.start.seed, np.concatenate(each.actions)) for each in episodes), strict=True
         )
         return {"outcomes": [each.success for each in episodes], "speeds": speeds, "forces": forces}
 
-    return bench.remember(f"{name}_{starts}", play)
+    return bench.remember(f"{name}_{count}", play)
 
 
 def strain(env: SO101Env, seed: int, actions: np.ndarray) -> tuple[float, float]:
@@ -179,7 +168,7 @@ def strain(env: SO101Env, seed: int, actions: np.ndarray) -> tuple[float, float]
     states, forces = [], []
     for action in actions:
         states.append(env.step(action)[0]["agent_pos"])
-        forces.append(env.watchdog.table_force())
+        forces.append(float(env.table_force()))
     held = np.lib.stride_tricks.sliding_window_view(forces, 3).min(1)
     return top_speed(env.units.to_radians(np.array(states))), float(held.max())
 
@@ -189,4 +178,4 @@ def spread(values: list[float]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    main()
+    runner.run(from_recordings)

@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from commands import provenance
+from runner import provenance
 
 # In order, each with the seconds that the parts before it have to leave for it.
 PARTS = {

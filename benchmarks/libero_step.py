@@ -8,11 +8,11 @@ from unittest.mock import patch
 import mujoco
 import numpy as np
 
-from commands import provenance, report
 from flowrl.envs.libero.env import LiberoSuite
 from flowrl.envs.libero.install import fetch_scenes
 from flowrl.simulation.contract import Reset
 from flowrl.simulation.simulator import Simulator
+from runner import provenance, report
 
 CHUNK = 8
 SIZE = {"observation_height": 64, "observation_width": 64}

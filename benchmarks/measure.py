@@ -9,9 +9,9 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from commands import processor
 from flowrl.adapters.smolvla.linear import linear
 from flowrl.base import devices, memory
+from runner import processor
 
 
 class Measure:

@@ -17,18 +17,20 @@ from unittest.mock import patch
 import mujoco
 import numpy as np
 
-from commands import provenance, report
 from flowrl import api
 from flowrl.algorithms.coach import task_coach
 from flowrl.algorithms.coach.actors import TeacherActor
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.base import memory, seeds
 from flowrl.config import build
-from flowrl.envs.so101.env import SUBSTEPS, SO101Env
+from flowrl.envs.so101.env import SO101Env
+from flowrl.envs.so101.model import SUBSTEPS
+from flowrl.envs.so101.settings import SO101Config
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Episode, Rollout, Start
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.run_folder import Identity, RunFolder
 from flowrl.training.trainer import Trainer
+from runner import provenance, report
 
 TARGET = 0.95
 MOST_ROUNDS = 40
@@ -125,13 +127,13 @@ def measure(settings: Sequence[str]) -> dict[str, Any]:
         player = Player(pool)
         coach = build.algorithm(config, adapter, player, Path(folder))
         try:
-            Trainer(coach, adapter, player, RunFolder(folder), config).iterate()
+            Trainer(coach, adapter, player, RunFolder(folder), config, (), Identity(), None).iterate()
         except Finished as finished:
             (practice,) = finished.args
         else:
             raise SystemExit("The policy never succeeded, so there was no teacher to practise. Use a better one.")
     share = None
-    if pool.spec.runs_on_arrays:
+    if isinstance(env, SO101Config):
         share = seconds_in_mj_step(build.env_factory(env)().unwrapped, practice.episodes) / practice.seconds
     return {
         "arrived": practice.arrived,

@@ -7,12 +7,13 @@ import gymnasium
 import numpy as np
 import torch
 
-from commands import provenance, report
-from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.adapters.loading import load_adapter
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.policy.flow import FlowRL
 from flowrl.simulation.contract import STATE
 from flowrl.simulation.simulator import as_vector, images_in
 from measure import timed
+from runner import provenance, report
 
 EXACT, LEEWAY = 1e-3, 1.5  # the error allowed in fp32; and otherwise, as a multiple of stock's
 

@@ -1,12 +1,6 @@
-"""The demo policy on `so101_pick`, trained without the coach, and scored by `lerobot-eval`.
+"""The demo policy on `so101_pick`, trained without the coach."""
 
-Run it again with the same --dir to go on, or to add another --recipe.
-"""
-
-import argparse
-from pathlib import Path
-
-from commands import TEST_SEED, Bench, cost, figures, own_evaluation, provenance, report
+from runner import Bench, Result, cost, figures, own_evaluation, run
 
 RECIPES = {
     "imitate": ("algo=imitate",),
@@ -18,26 +12,16 @@ RECIPES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--recipe", choices=RECIPES, default="ppo")
-    parser.add_argument("--json", type=Path)
-    parser.add_argument("--dir", type=Path, help="default: outputs/recipes/SEED")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, help="use this many, and no workers, to run beside another recipe")
-    flags = parser.parse_args()
-    bench = Bench(flags.dir or Path(f"outputs/recipes/{flags.seed}"), flags.threads)
-    name = flags.recipe
-
-    settings = [*RECIPES[name], f"seed={flags.seed}"]
-    if name == "classifier":
+def recipes(bench: Bench, recipe: str = "ppo", seed: int = 0) -> Result:
+    """One of the recipes that `recipes.py` lists, scored by `lerobot-eval`."""
+    settings = [*RECIPES[recipe], f"seed={seed}"]
+    if recipe == "classifier":
         settings.append(f"reward.path={bench.flowrl('classifier', 'judge', 'env=so101_pick', *bench.machine)}")
-    run = bench.flowrl("train", name, *settings)
-    after = bench.lerobot_eval(f"{name}_after", name, run / "last", 200, TEST_SEED)
-    result = {"recipe": name, "seed": flags.seed, "after": figures(after), "cost": cost(run)}
-    result["own_evaluation"] = own_evaluation(run)
-    report(result | provenance(), flags.json)
+    trained = bench.flowrl("train", recipe, *settings)
+    after = bench.lerobot_eval(f"{recipe}_after", recipe, trained / "last", 200)
+    result = {"recipe": recipe, "seed": seed, "after": figures(after), "cost": cost(trained)}
+    return result | {"own_evaluation": own_evaluation(trained)}
 
 
 if __name__ == "__main__":
-    main()
+    run(recipes)

@@ -18,11 +18,11 @@ from typing import Any
 import psutil
 import torch
 
-from commands import provenance, report
 from flowrl.base import devices, memory
 from flowrl.checkpoints.locate import locate
 from flowrl.rewards.models.robometer import Robometer
 from qwen import SIZES, write_robometer
+from runner import provenance, report
 
 
 def measure(source: Path, device_name: str, export: Path | None = None) -> dict[str, float]:

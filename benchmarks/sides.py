@@ -9,24 +9,26 @@ import numpy as np
 import torch
 
 import reference
-from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.adapters.loading import load_adapter
 from flowrl.adapters.prefix import Prefix
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.algorithms.policy_gradient.learner import Learner
 from flowrl.algorithms.policy_gradient.minibatches import Decisions
 from flowrl.algorithms.policy_gradient.objective import Totals
-from flowrl.algorithms.ppo import CriticEstimator, PPOConfig
+from flowrl.algorithms.ppo import CriticEstimator
+from flowrl.algorithms.settings import PPOConfig
 from flowrl.base import devices, memory, seeds, threads
 from flowrl.config import build
-from flowrl.envs.gl import choose_backend
-from flowrl.policy.noise.reinflow import ReinFlowConfig
-from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.policy.noise.settings import ReinFlowConfig, SmoothConfig
 from flowrl.rewards.returns import env_rewards
 from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.actors import RecordingExplorer
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Episode, Exploration, Explored, Start
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 from flowrl.simulation.contract import STATE, Reset
+from flowrl.simulation.gl import choose_backend
 from flowrl.simulation.pool import EnvPool
 from measure import Measure, flops, machine, matmul_rate, timed
 from models import full_size_checkpoint

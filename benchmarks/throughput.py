@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from commands import provenance
+from runner import provenance
 from sides import SIZES, FlowRLSide, ReferenceSide, Row, Side
 
 PHASES = ("render", "physics", "encode", "denoise", "update", "collect", "iteration")

@@ -19,7 +19,6 @@ import gymnasium
 import torch
 
 import practice
-from commands import Bench, provenance, report
 from flowrl import api
 from flowrl.adapters.base import Adapter
 from flowrl.base import memory, seeds
@@ -30,9 +29,10 @@ from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Player, never
 from flowrl.simulation.pool import EnvPool
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.run_folder import Identity, RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
+from runner import Bench, provenance, report
 
 # The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
 METHODS = {
@@ -72,7 +72,9 @@ class Racer:
         self.curve: list[Row] = []  # the cost and the score, at first and after each iteration
         self._player = Player(training)
         self._algorithm = build.algorithm(config, self.adapter, self._player, folder)
-        self._trainer = Trainer(self._algorithm, self.adapter, self._player, RunFolder(folder), config)
+        self._trainer = Trainer(
+            self._algorithm, self.adapter, self._player, RunFolder(folder), config, (), Identity(), None
+        )
         self._is_plain = is_plain
         self._file = folder / "racer.pt"
         if self._file.exists():

@@ -2,7 +2,7 @@ defaults:
   - export_schema
   - quiet
   - env: null
-  - reward: null
+  - reward: env
   - _self_
   - saved: null  # the settings of a run that the command goes on from
   - desk: null

@@ -8,6 +8,6 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: checkpoints/multirun
+    dir: outputs/multirun
     subdir: .
   output_subdir: null

@@ -22,6 +22,8 @@ class ShowInstruction(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 _SHOWN = (WrapperSpec("ShowInstruction", "flowrl.envs:ShowInstruction", {}),)
 _ARM = "flowrl.envs.so101.env:SO101Env"
 _TASK_FILES = Path(__file__).parent / "so101/task_files"
+DISCOVERY = {"discover_packages_path": "flowrl.envs"}
+"""The option with which lerobot finds the types in `lerobot_configs.py`."""
 TASKS: dict[str, str] = {}
 """The SO-101 tasks' Gymnasium names, by their names in flowrl's `env=` and lerobot's `--env.type=`."""
 
@@ -39,19 +41,14 @@ def name_of_task(task: str) -> str:
     return Path(task).stem if is_task_file(task) else task
 
 
-def register_task(name: str, gym_name: str, task: str, steps: int) -> None:
-    """`task` is a task's file, or the ``module:Class`` of a `Task`, and `steps` its time limit."""
-    TASKS[name] = gym_name
-    gymnasium.register(
-        f"flowrl/{gym_name}", _ARM, kwargs={"task": task}, max_episode_steps=steps, additional_wrappers=_SHOWN
-    )
-
-
 for _file in sorted(_TASK_FILES.glob("*.yaml")):
-    _gym_name = f"SO101{_file.stem.title().replace('_', '')}-v0"
-    register_task(f"so101_{_file.stem}", _gym_name, str(_file), yaml.safe_load(_file.read_bytes())["steps"])
+    TASKS[f"so101_{_file.stem}"] = _name = f"SO101{_file.stem.title().replace('_', '')}-v0"
+    _steps = yaml.safe_load(_file.read_bytes())["steps"]
+    gymnasium.register(
+        f"flowrl/{_name}", _ARM, kwargs={"task": str(_file)}, max_episode_steps=_steps, additional_wrappers=_SHOWN
+    )
 gymnasium.register("flowrl/SO101-v0", _ARM, additional_wrappers=_SHOWN)  # for a user's `task`
 gymnasium.register("flowrl/SO101Suite-v0", "flowrl.envs.so101.suite:SO101Suite", additional_wrappers=_SHOWN)
 gymnasium.register("flowrl/Libero-v0", "flowrl.envs.libero.env:LiberoSuite", additional_wrappers=_SHOWN)
-gymnasium.register("flowrl/Mapped-v0", "flowrl.envs.mapped:MappedEnv", additional_wrappers=_SHOWN)
-gymnasium.register("flowrl/Suite-v0", "flowrl.envs.suite:LeRobotSuite", additional_wrappers=_SHOWN)
+gymnasium.register("flowrl/Mapped-v0", "flowrl.envs.gym.env:MappedEnv", additional_wrappers=_SHOWN)
+gymnasium.register("flowrl/Suite-v0", "flowrl.envs.lerobot.env:LeRobotSuite", additional_wrappers=_SHOWN)

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from flowrl.base.errors import FlowRLError
-from flowrl.envs.wrappers import inner_envs
+from flowrl.simulation.wrappers import inner_envs
 
 Act = Callable[[dict[str, Any]], np.ndarray | None]
 """Takes what the policy would see, and returns one action, or None to give up."""

@@ -60,7 +60,7 @@ class SO101TaskConfig(SO101EnvConfig):
 
     @property
     def gym_kwargs(self) -> dict[str, Any]:
-        from flowrl.envs.so101.task_file import read_task
+        from flowrl.envs.so101.tasks.task_file import read_task
 
         return super().gym_kwargs | {"task": self.file, "max_episode_steps": read_task(self.file).steps}
 

@@ -11,7 +11,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from flowrl.envs.gl import HEADLESS_BACKENDS, REMEDY, NoOpenGLError, choose_backend
+from flowrl.simulation.gl import HEADLESS_BACKENDS, REMEDY, NoOpenGLError, choose_backend
 
 _HIDDEN = 5  # a geom group that MuJoCo does not show
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from flowrl.base import distributed
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build, compose
+from flowrl.config.arguments import overrides_of
 from flowrl.config.schema import TrainingConfig, write_run
 from flowrl.data.checkpoint_info import CheckpointInfo
 from flowrl.reports.lerobot_command import lerobot_eval_command
@@ -29,8 +30,7 @@ log = logging.getLogger(__name__)
 
 def settings(*arguments: str, config_dir: str | None = None) -> TrainingConfig:
     """From the arguments of `python -m flowrl.train`. The result is plain data, and may be edited."""
-    compose.register("train", TrainingConfig)
-    return compose.to_settings(compose.compose("train", arguments, config_dir), TrainingConfig)
+    return compose.to_settings("train", compose.compose("train", overrides_of("train", arguments, config_dir)))
 
 
 def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop = never) -> Summary:
@@ -60,6 +60,6 @@ def train(config: TrainingConfig, make_env: EnvFactory | None = None, stop: Stop
                 "Stopped after iteration %d. To go on, repeat the command with: %s", trainer.progress.iteration, resume
             )
             raise
-    kept = build.recipe(env_files.with_copies(config.env, folder.path))
-    command = lerobot_eval_command(folder.last, kept, config.env.batch, config.eval, pool.spec)
+    kept = env_files.with_copies(config.env, folder.path)
+    command = lerobot_eval_command(folder.last, kept, config.eval, pool.spec)
     return replace(summary, checkpoint=str(folder.last), lerobot_command=None if make_env else command)

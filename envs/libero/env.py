@@ -7,14 +7,14 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
 import numpy as np
 
 from flowrl.base.errors import require_choice
-from flowrl.envs.drawing import FILM_SIZE, LOOKS, size_for
-from flowrl.envs.foreign import space_of
-from flowrl.envs.gl import choose_backend
-from flowrl.envs.padding import padded_state
+from flowrl.envs.foreign.base import space_of
+from flowrl.envs.foreign.drawing import FILM_SIZE, size_for
+from flowrl.envs.foreign.settings import LOOKS
+from flowrl.envs.suite import Suite
+from flowrl.simulation.gl import choose_backend
 
 if TYPE_CHECKING:
     from flowrl.envs.libero.scene import Scene
@@ -23,12 +23,6 @@ _ARM_JOINTS = 7
 _ARM_JITTER = 0.02  # rad, the standard deviation in LIBERO's stored starts
 _WAIT = np.array([0, 0, 0, 0, 0, 0, -1.0])
 _STATE_SIZE = 256
-
-
-def can_play(options: Mapping[str, Any]) -> bool:
-    """Whether `LiberoSuite` covers these options of lerobot's."""
-    usual = {"control_mode": "relative", "obs_type": "pixels_agent_pos", "is_libero_plus": False}
-    return all(options.get(name, value) == value for name, value in usual.items())
 
 
 @functools.cache
@@ -44,16 +38,11 @@ def _lerobots_tasks(options: str) -> dict[str, Any]:
     return {f"{suite}/{number}": make() for suite, tasks in suites.items() for number, (make,) in tasks.items()}
 
 
-class LiberoSuite(gymnasium.Env):
-    """Seeds go round the tasks in turn. The episode's state is in this env's own arrays, and not in the shared scene.
+class LiberoSuite(Suite):
+    """The episode's state is in this env's own arrays, and not in the shared scene.
 
-    Args:
-        options: What `lerobot-eval` takes as ``--env.`` options for LIBERO.
-        max_steps: Shortens the tasks' time limits.
-        look: ``stock`` or ``lean``; see `Painter`.
-        image_size: A side or (height, width), in place of the options'.
-        stored_starts: Go round LIBERO's stored initial states, which are its test set. Otherwise the seed makes one.
-        instruction: Replaces the tasks' own.
+    With `stored_starts`, seeds go round LIBERO's stored initial states, which are its test set. `LeRobotConfig`
+    explains the other arguments.
     """
 
     sign_actions = (6,)  # the gripper's
@@ -78,19 +67,17 @@ class LiberoSuite(gymnasium.Env):
         self._stored_starts = stored_starts
         self._cameras = {first.camera_name_mapping[name]: name.removesuffix("_image") for name in first.camera_name}
         self._pixels = {name: np.zeros((*self._size, 3), np.uint8) for name in self._cameras}
-        self.task_names = list(tasks)
-        self.task_count = len(tasks)
+        self.name_tasks(list(tasks))
         self.task_descriptions = [instruction or task.task_description for task in self._tasks]
         self.render_mode = "rgb_array"
         self.render_on_step = self.render_on_reset = True
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": first.control_freq}
         self.action_space = first.action_space
         self.observation_space = space_of({"pixels": self._pixels, "agent_pos": np.zeros(8, np.float32)})
-        self._choose_task(0)
+        self._take_up(0)
 
-    def _choose_task(self, number: int) -> Any:
+    def _take_up(self, number: int) -> Any:
         task = self._tasks[number]
-        self.task = self.task_names[number]
         self.task_description = self.task_descriptions[number]
         self._max_episode_steps = min(task._max_episode_steps, self._max_steps or task._max_episode_steps)
         return task
@@ -98,10 +85,9 @@ class LiberoSuite(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
         from flowrl.envs.libero.scene import shared_scene  # which imports MuJoCo
 
-        super().reset(seed=seed)
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
-        turn, number = divmod(seed, self.task_count)
-        task = self._choose_task(number)
+        task = self._take_up(self.choose_task(seed))
+        turn = seed // self.task_count
         scene = self.scene = shared_scene(task._task_bddl_file, task.control_freq)
         scene.place_objects(seed)
         self._goal_orientation = scene.controller.orientation.copy()
@@ -160,7 +146,7 @@ class LiberoSuite(gymnasium.Env):
 
     def privileged_state(self) -> np.ndarray:
         state = np.append(self._fingers[0], self._posed_scene().task_state())
-        return padded_state(state, _STATE_SIZE, f"Leave {self.task} out.").astype(np.float32)
+        return self.padded(state, _STATE_SIZE, "Leave it out.").astype(np.float32)
 
     def expert_action(self) -> np.ndarray:
         from flowrl.envs.libero.expert import carry

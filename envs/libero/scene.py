@@ -10,9 +10,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from flowrl.envs.drawing import Painter
+from flowrl.envs.foreign.drawing import Painter
 from flowrl.envs.libero.controller import Controller
-from flowrl.envs.physics import Physics
+from flowrl.simulation.physics import Physics
 
 _MOVING = mujoco.mjtState.mjSTATE_FULLPHYSICS | mujoco.mjtState.mjSTATE_WARMSTART
 _INSTABILITIES = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)

@@ -53,9 +53,8 @@ def resolve_poses(changes: Mapping[str, Mapping[str, Any]]) -> dict[str, CameraP
     return poses
 
 
-def aim_cameras(spec: mujoco.MjSpec, changes: Mapping[str, Mapping[str, Any]]) -> None:
-    """Give the scene the cameras of `resolve_poses`."""
-    for name, pose in resolve_poses(changes).items():
+def aim_cameras(spec: mujoco.MjSpec, poses: Mapping[str, CameraPose]) -> None:
+    for name, pose in poses.items():
         quat = np.empty(4)
         mujoco.mju_mat2Quat(quat, pose.axes.ravel())
         spec.body(MOUNTS[pose.mount]).add_camera(name=name, pos=pose.position, quat=quat, fovy=pose.fovy)

@@ -7,7 +7,6 @@ from flowrl.envs.so101.scene import yaw_quat
 
 _KINDS = (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtGeom.mjGEOM_ELLIPSOID)
 _AREA = np.array([[-0.1, -0.3], [0.36, 0.34]])
-WORKSPACE = [[-0.05, -0.13], [0.32, 0.22]]  # of the arm and the included tasks
 _MARGIN = 0.04  # beyond a workspace that fills that area
 _HALF_SIZES = (0.008, 0.03)
 
@@ -21,11 +20,7 @@ def add_clutter(spec: mujoco.MjSpec, prefix: str, count: int) -> list[str]:
 
 
 def scatter(
-    model: mujoco.MjModel,
-    names: list[str],
-    shown: int,
-    rng: np.random.Generator,
-    workspace: list[list[float]] = WORKSPACE,
+    model: mujoco.MjModel, names: list[str], shown: int, rng: np.random.Generator, workspace: list[list[float]]
 ) -> None:
     """`workspace` is kept free: its lowest and its highest (x, y)."""
     low, high = np.array(workspace)

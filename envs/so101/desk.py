@@ -1,14 +1,12 @@
 """What is the same in every episode of a user's set-up, but differs from the bare default."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from flowrl.base.errors import require, require_within
-from flowrl.envs.so101.clutter import WORKSPACE
 from flowrl.envs.so101.photographs import read_photo
+from flowrl.envs.so101.settings import Desk
 from flowrl.envs.so101.units import JOINTS
 
 # No object of a task has a slash in its name.
@@ -22,53 +20,6 @@ _WALL_BEHIND = 0.45  # from the workspace
 _WALL_HALF = (0.8, 0.45)  # its width and height
 SERVO_SHADE = 0.3  # the printed parts are brighter
 _PAST_THE_REST = np.radians(6)  # real arms rest a little beyond the maker's joint ranges
-
-
-@dataclass(frozen=True)
-class Desk:
-    table: str | None = None  # a photograph, laid over the square metre around the workspace, with its top to the arm
-    backdrop: str | None = None  # one for a wall that faces the first fixed camera
-    shadows: bool = False
-    clutter: int = 0  # things that stand around, out of the task's way
-    joint_offsets: list[float] = field(default_factory=lambda: [0.0] * len(JOINTS))  # degrees: true minus reported
-    delay: int = 0  # steps between a command and the servos
-    mass: float = 1.0  # these two multiply the task's
-    friction: float = 1.0
-    table_height: float = 0.0  # metres above the underside of the arm's base
-    first_pose: list[float] | None = None  # degrees, as the joints report them
-    first_pose_spread: float | list[float] = 2.0  # degrees, either way
-    stiffness: float | list[float] | None = None  # N m per radian; unset: the maker's model, which hardly yields
-    damping: float | list[float] = 0.6  # N m s per radian; it is read only with `stiffness`
-    backlash: float = 0.0  # degrees
-    arm_color: list[float] | None = None  # of the printed parts: red, green and blue from 0 to 1
-    backgrounds: dict[str, str] = field(default_factory=dict)  # a photograph of the empty desk, by fixed camera
-    workspace: list[list[float]] = field(default_factory=WORKSPACE.copy)  # free of clutter
-
-    def __post_init__(self) -> None:
-        require_within("env.desk", self, table_height=(-0.2, 0.2), backlash=(0, 10))
-        per_joint = [(), (len(JOINTS),)]
-        self._require("first_pose", per_joint[1:], (-200, 200), "six angles in degrees")
-        self._require("first_pose_spread", per_joint, (0, 90), "one angle in degrees, or six")
-        self._require("stiffness", per_joint, (0.1, 10_000), "one number, or six")
-        self._require("damping", per_joint, (0, 100), "one number, or six")
-        self._require("arm_color", [(3,)], (0, 1), "red, green and blue")
-        self._require("workspace", [(2, 2)], (-2, 2), "the lowest [x, y] and the highest, in metres")
-        require_within("env.desk", self, clutter=(0, 32), delay=(0, 30), mass=(0.01, 100), friction=(0.01, 100))
-        require(
-            len(self.joint_offsets) == len(JOINTS) and all(abs(offset) <= 180 for offset in self.joint_offsets),
-            f"env.desk.joint_offsets={self.joint_offsets} is impossible. Give {len(JOINTS)} angles, in degrees.",
-        )
-
-    def _require(self, name: str, shapes: list[Any], limits: tuple[float, float], form: str) -> None:
-        value = getattr(self, name)
-        if value is None:
-            return
-        entries = np.array(value, dtype=object)
-        in_range = all(isinstance(entry, int | float) and limits[0] <= entry <= limits[1] for entry in entries.flat)
-        require(
-            entries.shape in shapes and in_range,
-            f"env.desk.{name}={value} is impossible. Give {form}, from {limits[0]:,} to {limits[1]:,}.",
-        )
 
 
 def adapt_arm(spec: mujoco.MjSpec, desk: Desk) -> None:

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import pkgutil
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +13,34 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image, ImageOps
 
-from flowrl.envs import is_task_file
+from flowrl.base.settings import checked
 from flowrl.envs.rendering import Renderer, shared_renderer
 from flowrl.envs.so101 import scene
-from flowrl.envs.so101.cameras import CAMERAS, aim_cameras, resolve_poses
-from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import Desk, adapt_arm, furnish, set_servo_response
+from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
 from flowrl.envs.so101.expert import trajectory
 from flowrl.envs.so101.extents import Extent, measure
-from flowrl.envs.so101.goals import HOLD_STEPS, Goal, privileged_state
 from flowrl.envs.so101.kinematics import GRASP_POINT
-from flowrl.envs.so101.layout import Layout, add_sensors, sizes_of
-from flowrl.envs.so101.limits import Limits, Watchdog
-from flowrl.envs.so101.mechanisms import HANDLE, TRAY, part
+from flowrl.envs.so101.layout import Layout, sizes_of, table_force
+from flowrl.envs.so101.limits import STEPS_IN_A_ROW, is_over
+from flowrl.envs.so101.model import FPS, SUBSTEPS, build_scene
 from flowrl.envs.so101.photographs import read_photo
-from flowrl.envs.so101.randomize import Randomization, Randomizer, prepare
+from flowrl.envs.so101.randomize import Randomizer
 from flowrl.envs.so101.replays import read_replays, retarget
-from flowrl.envs.so101.task import Task
-from flowrl.envs.so101.tasks import FileTask
-from flowrl.envs.so101.trial import try_task
+from flowrl.envs.so101.settings import Desk, Limits, Randomization
+from flowrl.envs.so101.tasks.goals import HOLD_STEPS, privileged_state
+from flowrl.envs.so101.tasks.task import Task
+from flowrl.envs.so101.tasks.task_file import TaskFile
+from flowrl.envs.so101.tasks.trial import try_task
 from flowrl.envs.so101.units import JOINTS, arm_units
+from flowrl.simulation.settings import height_and_width
 
-FPS = 30
-SUBSTEPS = 5
-MAX_IMAGE_SIDE = 4096
 HOME = np.array([0.0, -0.55, 0.35, 1.45, 0.0, 0.3])
 START_JITTER = 0.08  # rad, on every joint
 _WRIST = JOINTS.index("wrist_flex")
 _WRIST_STEP = np.radians(1)
 _CLEARING_TRIES = 60
 _SOLVED_TRIES = 100
+_NO_LIMITS = Limits()
 
 Observation = dict[str, Any]
 
@@ -51,19 +48,7 @@ Observation = dict[str, Any]
 class SO101Env(gymnasium.Env):
     """An SO-101 follower under joint-position control at 30 Hz, observed the way lerobot expects.
 
-    Args:
-        task: A task's YAML file, a `Task`, or the ``module:Class`` that makes one.
-        image_size: Side of the square camera images, or their (height, width).
-        cameras: Which are observed: ``front``, ``wrist``, or any that `camera_poses` adds.
-        units: ``degrees``, ``range`` or ``radians``; see `JointUnits`.
-        camera_poses: Fields of `CameraPose` by camera, such as ``{"front": {"position": [0.5, 0.1, 0.3]}}``.
-        randomize: Fields of `Randomization`.
-        meshes: Path of the maker's MJCF file, to render the arm with its meshes.
-        instruction: Replaces the task's own. ``{object}`` and ``{color}`` in it stand for the object to move.
-        render_size: Height of the picture that `render` returns.
-        desk: Fields of `Desk`.
-        limits: Fields of `Limits`.
-        replays: The file of replayed recordings that `flowrl.match` writes. The expert then follows those.
+    `task` is a task file, and `render_size` the height of what `render` returns. `SO101Config` explains the others.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
@@ -71,7 +56,7 @@ class SO101Env(gymnasium.Env):
 
     def __init__(
         self,
-        task: Task | str,
+        task: str | TaskFile,
         image_size: int | Sequence[int] = 64,
         cameras: Sequence[str] = ("front", "wrist"),
         units: str = "degrees",
@@ -85,18 +70,16 @@ class SO101Env(gymnasium.Env):
         limits: Mapping[str, float] | None = None,
         replays: str | None = None,
     ) -> None:
-        self._size = (image_size, image_size) if isinstance(image_size, int) else tuple(image_size)
-        if len(self._size) != 2 or not all(1 <= side <= MAX_IMAGE_SIDE for side in (*self._size, render_size)):
-            raise ValueError(f"image_size must be a side or [height, width] from 1 to {MAX_IMAGE_SIDE}: {image_size}.")
+        self._size = height_and_width(image_size)
         poses = resolve_poses(camera_poses or {})
         if not cameras or not set(cameras) <= set(poses):
             raise ValueError(f"cameras must be some of {list(poses)}, not {list(cameras)}. camera_poses adds others.")
         self.render_mode = render_mode
-        self._task = _resolve(task)
+        self.definition = Task(task)
         self._is_the_users = not isinstance(task, str) or Path(task).parent != Path(__file__).with_name("task_files")
         self._instruction = instruction
-        self._wording = self._task.instruction
-        self._max_episode_steps = self._task.steps
+        self._wording = self.definition.file.instruction[0]
+        self._max_episode_steps = self.definition.steps
         self.render_on_step = True
         """Clear this to make `step` repeat the last images, and call `observe` when the policy is queried."""
         self.render_on_reset = True
@@ -106,42 +89,16 @@ class SO101Env(gymnasium.Env):
         self._render_size = render_size
         self._renderer: Renderer | None = None
 
-        self._desk = Desk(**desk or {})
-        spread = Randomization(**randomize or {})
+        self._desk = checked(Desk, desk or {}, "env.desk.")
+        spread = checked(Randomization, randomize or {}, "env.randomize.")
         self.is_randomised = spread != Randomization()
-        self.longest_delay = self._desk.delay + int(spread.delay)
+        self.longest_delay = self._desk.delay + spread.delay
         self.replays = replays
-        fixed = [name for name in cameras if poses[name].mount == "table"]
-        if stray := set(self._desk.backgrounds) - {name for name in poses if poses[name].mount == "table"}:
-            raise ValueError(f"desk.backgrounds names {sorted(stray)}. Only a camera on the table can have one.")
-        spec = scene.arm_spec()
-        if meshes is not None:
-            scene.use_maker_meshes(spec, meshes)
-        adapt_arm(spec, self._desk)
-        aim_cameras(spec, camera_poses or {})
-        before = len(spec.worldbody.bodies)
-        self._task.add_objects(spec)
-        names = [body.name for body in spec.worldbody.bodies[before:] if body.name]
-        names += [part(name, which) for name in names for which in (TRAY, HANDLE) if spec.body(part(name, which))]
-        furnish(spec, self._desk, bool(spread.textures), next(iter(fixed), "front"))
-        clutter = add_clutter(spec, "desk/clutter", self._desk.clutter)
-        prepare(spec, spread)
-        add_sensors(spec, names)
-        spec.option.timestep = 1 / (FPS * SUBSTEPS)
-        spec.visual.global_.offheight, spec.visual.global_.offwidth = (max(side, render_size) for side in self._size)
-        spec.memory = (1 + len(names) // 3 + len(spec.meshes) // 16) << 20
-        self.model = spec.compile()
+        canvas = [max(side, render_size) for side in self._size]
+        self.model, names = build_scene(self.definition, self._desk, spread, poses, cameras, meshes, canvas)
         self.data = mujoco.MjData(self.model)
-        scatter(self.model, clutter, len(clutter), np.random.default_rng(0), self._desk.workspace)
-        if self._desk.stiffness is not None:
-            set_servo_response(self.model, self._desk.stiffness, self._desk.damping)
-        is_object = np.isin(self.model.body_rootid, [self.model.body(name).id for name in names])
-        self.model.geom_friction[:, 0] *= self._desk.friction
-        self.model.body_mass[is_object] *= self._desk.mass
-        self.model.body_inertia[is_object] *= self._desk.mass
-        mujoco.mj_setConst(self.model, self.data)
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
-        self.watchdog = Watchdog(self.model, self.data, Limits(**limits or {}))
+        self.limits = checked(Limits, limits or {}, "env.limits.")
         self.extents = self._nominal_extents = {name: measure(self.model, name) for name in names}
         self._sizes = sizes_of(self.extents)
         self.target = names[0]
@@ -150,8 +107,7 @@ class SO101Env(gymnasium.Env):
         """How many initial states the last reset passed over, because they met the goal."""
         self.stage = 0
         """How many of the task's goals have been reached, where it has several in order."""
-        self._last_stage = len(self._task.file.then) if isinstance(self._task, FileTask) else 0
-        self._held_for = 0
+        self._held_for = self._over_for = 0  # steps in a row in which the goal has held, and the limits have not
         # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
         self._controls = self.data.ctrl
@@ -189,26 +145,25 @@ class SO101Env(gymnasium.Env):
         self._sizes = sizes_of(self.extents)
         self.solved_starts = self.stage = 0
         while self.solved_starts < _SOLVED_TRIES:
-            self._task.place_objects(self)
+            self.definition.place_objects(self)
             if self._desk.first_pose:
                 self._clear_the_arm()
-            self.target, self._wording = self._task.choose(self)
+            self.target, self._wording = self.definition.choose(self)
             self._controls[:] = self._angles
             mujoco.mj_forward(self.model, self.data)
-            if not self._task.goal_met(self):
+            if not self.definition.goal_met(self):
                 break
             self.solved_starts += 1
         self.servos.hold(self._angles)
-        self.watchdog.reset()
-        self._held_for = 0
+        self._held_for = self._over_for = 0
 
     def try_task(self) -> list[str]:
         """Refuses a user's task that cannot be done, and returns any warnings about it. Reset afterwards."""
-        if not self._is_the_users or not isinstance(self._task, FileTask):
+        if not self._is_the_users:
             return []
         switches = self.render_on_step, self.render_on_reset
         self.render_on_step = self.render_on_reset = False
-        warnings = try_task(self, self._task)
+        warnings = try_task(self, self.definition)
         self.render_on_step, self.render_on_reset = switches
         return warnings
 
@@ -225,13 +180,13 @@ class SO101Env(gymnasium.Env):
         table = self.model.geom("table").id
         for _ in range(_CLEARING_TRIES):
             mujoco.mj_fwdPosition(self.model, self.data)
-            touched = self.watchdog.arm_touches()
+            touched = self.arm_touches()
             if not touched:
                 return
             if table in touched:
                 self._angles[_WRIST] -= _WRIST_STEP
             else:
-                self._task.place_objects(self)
+                self.definition.place_objects(self)
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict]:
         action = np.asarray(action)
@@ -241,13 +196,22 @@ class SO101Env(gymnasium.Env):
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
         if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
-        self._held_for = self._held_for + 1 if self._task.goal_met(self) else 0
-        if self._held_for >= HOLD_STEPS and self.stage < self._last_stage:
+        self._held_for = self._held_for + 1 if self.definition.goal_met(self) else 0
+        if self._held_for >= HOLD_STEPS and self.stage < len(self.definition.file.then):
             self.stage += 1
             self._held_for = 0
         success = self._held_for >= HOLD_STEPS
-        terminated = success or self.watchdog.trips()
+        if self.limits != _NO_LIMITS:
+            self._over_for = self._over_for + 1 if is_over(self.limits, self.data.qvel, self.table_force()) else 0
+        terminated = success or self._over_for >= STEPS_IN_A_ROW
         return self._observation(self.render_on_step), float(success), terminated, False, {"is_success": success}
+
+    def play(self, actions: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, bool, bool]]:
+        """Without rendering. After each action: the joints, whether the episode has succeeded, and whether it ends."""
+        self.render_on_step = False
+        for action in actions:
+            observation, _, ended, _, info = self.step(action)
+            yield observation["agent_pos"], info["is_success"], ended
 
     def observe(self) -> Observation:
         return self._observation(draw=True)
@@ -280,11 +244,6 @@ class SO101Env(gymnasium.Env):
         else:
             self.data.joint(name).qpos = [*position, *quat]
 
-    def goal_on_arrays(self) -> Goal | None:
-        """The task's goal, unless Python code of the user's decides it, or there are several in order."""
-        task = self._task
-        return task.file_goal if type(task) is FileTask and not (task.file.python.goal_met or task.file.then) else None
-
     def layout(self) -> Layout:
         """As of the last step or `mj_forward`."""
         return Layout(list(self.extents), self.data.sensordata.copy(), self._sizes, self.target)
@@ -312,14 +271,13 @@ class SO101Env(gymnasium.Env):
 
     @property
     def task_descriptions(self) -> list[str]:
-        """Every instruction that an episode may have, as far as the task tells."""
-        if not isinstance(self._task, FileTask):
-            return [self.task_description]
-        wordings = [self._instruction] if self._instruction else self._task.file.instruction
-        return [self._filled(wording, name) for wording in wordings for name in self._task.file.goal[0].object]
+        """Every instruction that an episode may have."""
+        wordings = [self._instruction] if self._instruction else self.definition.file.instruction
+        return [self._filled(wording, name) for wording in wordings for name in self.definition.file.goal[0].object]
 
     def _filled(self, wording: str, target: str) -> str:
-        return wording.replace("{object}", target.replace("_", " ")).replace("{color}", self._task.color_of(target))
+        color = str(self.definition.file.objects[target].color)
+        return wording.replace("{object}", target.replace("_", " ")).replace("{color}", color)
 
     @property
     def renderer(self) -> Renderer:
@@ -329,19 +287,19 @@ class SO101Env(gymnasium.Env):
         return self._renderer
 
     def goal(self) -> np.ndarray:
-        return self._task.goal(self)
+        return self.definition.goal(self)
 
     def expert_actions(self, rng: np.random.Generator, aim_error: float = 0.0) -> np.ndarray:
         """The expert's (steps, 6) actions from a fresh start, aiming with a std of `aim_error` metres."""
         if self.replays:
             angles = retarget(self, read_replays(self.replays), np.radians(self._desk.joint_offsets), rng, aim_error)
         else:
-            angles = trajectory(self, self._task.waypoints(self, rng, aim_error))
+            angles = trajectory(self, self.definition.waypoints(self, rng, aim_error))
         return self.units.from_radians(angles - self.servos.offsets)
 
     def privileged_state(self) -> np.ndarray:
         """What only the simulator knows, scaled to about 1. Critics and the coach read it; the policy never does."""
-        return privileged_state(self.layout(), self.goal(), self._held_for, self._task.other_state(self))
+        return privileged_state(self.layout(), self.goal(), self._held_for, self.definition.other_state(self))
 
     def potential(self) -> float:
         """Progress from 0 to 1, for potential-based shaping: reach the cube, hold it, bring it to the goal."""
@@ -355,6 +313,15 @@ class SO101Env(gymnasium.Env):
     def pads_touching(self, name: str | None = None) -> int:
         """How many of the two jaws touch this object, or the one to move."""
         return int(self.layout()[name or self.target].pads)
+
+    def arm_touches(self) -> set[int]:
+        """The geoms that the arm is in contact with."""
+        pairs = self.data.contact.geom
+        of_the_arm = self.model.body_rootid[self.model.geom_bodyid[pairs]] == self.model.body("base").id
+        return set(pairs[~of_the_arm & of_the_arm[:, ::-1]].tolist())
+
+    def table_force(self) -> np.ndarray:
+        return table_force(self.data.sensordata)
 
     def _joints(self) -> np.ndarray:
         return self.units.from_radians(self.servos.read(self._angles))
@@ -373,9 +340,3 @@ class SO101Env(gymnasium.Env):
 def _background(photo: str, height: int, width: int) -> np.ndarray:
     """Shrunk as lerobot shrinks a camera's frames, without smoothing."""
     return np.asarray(ImageOps.fit(read_photo(photo), (width, height), Image.Resampling.NEAREST))
-
-
-def _resolve(task: Task | str) -> Task:
-    if not isinstance(task, str):
-        return task
-    return FileTask(task) if is_task_file(task) else pkgutil.resolve_name(task)()

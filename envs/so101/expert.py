@@ -16,7 +16,6 @@ OPEN, CLOSED = 0.55, 0.0  # rad
 GRASP_HEIGHT = 0.014
 HOVER_HEIGHT = 0.055
 CARRY_HEIGHT = 0.09
-DROP_HEIGHT = 0.045
 # Like a person, the expert comes in roughly and corrects on the way down. A policy cloned from it has to look.
 APPROACH_SPREAD = 0.008
 _RADIANS_PER_METRE = 14
@@ -107,14 +106,6 @@ def retreat(last: Waypoint) -> Waypoint:
     """Up, and sideways too: an open gripper's fixed jaw still touches what it held."""
     aside = last.position[:2] - 0.01 * np.array([np.cos(last.yaw), np.sin(last.yaw)])
     return Waypoint(np.append(aside, max(CARRY_HEIGHT, last.position[2] + 0.03)), last.yaw, last.jaw, 12)
-
-
-def pick_waypoints(env: "SO101Env", rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
-    return pick(env, env.target, CARRY_HEIGHT, rng, aim_error)
-
-
-def place_waypoints(env: "SO101Env", rng: np.random.Generator, aim_error: float) -> list[Waypoint]:
-    return place(env.goal(), CARRY_HEIGHT, DROP_HEIGHT, True, rng, aim_error)
 
 
 def trajectory(env: "SO101Env", waypoints: list[Waypoint]) -> np.ndarray:

@@ -70,6 +70,11 @@ def sizes_of(extents: Mapping[str, Extent]) -> np.ndarray:
     return np.array([*((extent.middle, extent.half) for extent in extents.values()), (GRASP_POINT, np.zeros(3))])
 
 
+def table_force(readings: np.ndarray) -> np.ndarray:
+    """The newtons with which the arm presses on the table."""
+    return np.abs(readings[..., -1])
+
+
 class Layout:
     """`readings` are MuJoCo's ``sensordata``, and `target` is the name of the object to move."""
 
@@ -86,8 +91,6 @@ class Layout:
         self._middles = poses[..., 0, :] + (sizes[..., :1, :] @ self._axes)[..., 0, :]
         self._halves = sizes[..., 1, :]
         self._pads = np.add(touching[..., ::2], touching[..., 1::2], dtype=int)
-        self.table_force = np.abs(readings[..., -1])
-        """The newtons with which the arm presses on the table."""
 
     def __getitem__(self, name: str) -> Box:
         number = self._names.index(name)

@@ -1,59 +1,25 @@
 """Per-episode variation of the scene's appearance, the physics and the servos."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple
 
 import mujoco
 import numpy as np
 from PIL import Image
 
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import CLOTH, SURFACES, Desk, add_picture
+from flowrl.envs.so101.desk import CLOTH, SURFACES, add_picture
 from flowrl.envs.so101.servos import Servos
+from flowrl.envs.so101.settings import Desk, Randomization
 from flowrl.envs.so101.units import JOINTS
 
 _PATTERNS = 32
 _PATTERN_SIDE = 128
-_LIMITS = {"camera_position": 0.2, "wrist_camera_position": 0.05, "camera_angle": 45, "camera_fovy": 30}
-_LIMITS |= {"textures": 1, "distractors": 32, "joint_offsets": 45, "joint_noise": 45, "delay": 30}
-
-
-@dataclass(frozen=True)
-class Randomization:
-    """How far each quantity may stray, either way: as a share of its value, unless a unit is given. All are off."""
-
-    lighting: float = 0.0
-    colors: float = 0.0
-    mass: float = 0.0
-    friction: float = 0.0
-    camera_position: float = 0.0  # metres on each axis, for each fixed camera
-    wrist_camera_position: float = 0.0
-    camera_angle: float = 0.0  # degrees about each axis, for every camera
-    camera_fovy: float = 0.0  # degrees
-    textures: float = 0.0  # the chance of a pattern on the table, and that of one on the backdrop
-    distractors: float = 0  # at most this many
-    image_color: float = 0.0  # brightness, contrast and saturation; a third of it for the colour balance
-    object_size: float = 0.0
-    joint_offsets: float = 0.0  # degrees
-    joint_noise: float = 0.0  # degrees: the std of each reading
-    servo_gains: float = 0.0
-    delay: float = 0  # at most this many steps
-
-    def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self)):
-            value = getattr(self, name)
-            limit = _LIMITS.get(name)
-            is_count = name in ("distractors", "delay")
-            fits = 0 <= value < 1 if limit is None else 0 <= value <= limit
-            if not fits or (is_count and value % 1):
-                kind = "a whole number" if is_count else "a value"
-                most = "less than 1" if limit is None else limit
-                raise ValueError(f"randomize.{name}={value} is impossible. Choose {kind} from 0 to {most}.")
 
 
 def prepare(spec: mujoco.MjSpec, spread: Randomization) -> None:
     """Add to a scene what its `Randomizer` will switch on and off."""
-    add_clutter(spec, "desk/distractor", int(spread.distractors))
+    add_clutter(spec, "desk/distractor", spread.distractors)
     rng = np.random.default_rng(0)
     for number in range(_PATTERNS if spread.textures else 0):
         add_picture(spec, f"pattern_{number}", _pattern(rng))
@@ -82,16 +48,10 @@ class Randomizer:
 
     dressed: bool  # whether the table has a pattern
 
-    def __init__(
-        self,
-        model: mujoco.MjModel,
-        spread: Randomization,
-        desk: Desk | None = None,
-        cameras: Sequence[str] = ("front", "wrist"),
-    ) -> None:
+    def __init__(self, model: mujoco.MjModel, spread: Randomization, desk: Desk, cameras: Sequence[str]) -> None:
         self._model = model
         self._spread = spread
-        self._desk = desk or Desk()
+        self._desk = desk
         self._cameras = cameras
         self.dressed = False
         self._nominal = {name: getattr(model, name).copy() for name in self._FIELDS}
@@ -157,7 +117,7 @@ class Randomizer:
                 self.dressed |= name == CLOTH
 
     def _distract(self, rng: np.random.Generator) -> None:
-        if most := int(self._spread.distractors):
+        if most := self._spread.distractors:
             names = [f"desk/distractor_{number}" for number in range(most)]
             scatter(self._model, names, int(rng.integers(most + 1)), rng, self._desk.workspace)
 

@@ -1,4 +1,4 @@
-"""Builds the MuJoCo scene: the arm and the objects of a task."""
+"""The parts of a MuJoCo scene: the arm, and containers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +8,6 @@ import mujoco
 import numpy as np
 
 CUBE_HALF = 0.0125
-BOWL_RADIUS = 0.04
-BOWL_HEIGHT = 0.025
 WALL = 0.002  # half the thickness of a container's side
 COLORS = {"red": (0.85, 0.1, 0.1, 1.0), "blue": (0.1, 0.25, 0.9, 1.0)}
 
@@ -17,19 +15,6 @@ COLORS = {"red": (0.85, 0.1, 0.1, 1.0), "blue": (0.1, 0.25, 0.9, 1.0)}
 def arm_spec() -> mujoco.MjSpec:
     """The arm on an empty table."""
     return mujoco.MjSpec.from_file(str(Path(__file__).with_name("arm.xml")))
-
-
-def add_cube(spec: mujoco.MjSpec, color: str) -> None:
-    body = spec.worldbody.add_body(name=f"{color}_cube", pos=(0.2, 0, CUBE_HALF))
-    joint = body.add_freejoint(name=f"{color}_cube")
-    joint.damping = np.zeros_like(joint.damping)
-    joint.frictionloss = 0
-    joint.armature = 0
-    body.add_geom(name=f"{color}_cube", size=(CUBE_HALF,) * 3, rgba=COLORS[color], mass=0.015)
-
-
-def add_bowl(spec: mujoco.MjSpec) -> None:
-    add_container(spec.worldbody.add_body(name="bowl", mocap=True), BOWL_RADIUS, BOWL_HEIGHT, (0.15, 0.6, 0.3, 1.0))
 
 
 def add_container(body: Any, radius: float, height: float, rgba: Sequence[float], mass: float | None = None) -> None:

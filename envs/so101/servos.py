@@ -8,6 +8,11 @@ import numpy as np
 from flowrl.envs.so101.units import JOINTS
 
 
+def follow(targets: np.ndarray, arrived: np.ndarray, backlash: float) -> np.ndarray:
+    """The joints' next targets, of one episode or of many. They stay while a command moves within the backlash."""
+    return np.minimum(np.maximum(targets, arrived - backlash / 2), arrived + backlash / 2) if backlash else arrived
+
+
 @dataclass
 class Servos:
     """For one episode. Angles are radians."""
@@ -27,10 +32,7 @@ class Servos:
         """The target that reaches the joints in this step."""
         self._error = self._draw_error()  # here, so that reading twice changes nothing
         self._on_the_way.append(command + self.offsets)
-        arrived = self._on_the_way.popleft()
-        if not self.backlash:
-            return arrived
-        self._target = np.minimum(np.maximum(self._target, arrived - self.backlash / 2), arrived + self.backlash / 2)
+        self._target = follow(self._target, self._on_the_way.popleft(), self.backlash)
         return self._target
 
     def read(self, angles: np.ndarray) -> np.ndarray:

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from flowrl.envs import file_of_task, name_of_task
-from flowrl.envs.padding import padded_state
 from flowrl.envs.so101.env import Observation, SO101Env
-from flowrl.envs.so101.task_file import read_task
+from flowrl.envs.so101.tasks.task_file import read_task
+from flowrl.envs.suite import Suite
 
 _STATE_SIZE = 256
 
 
-class SO101Suite(gymnasium.Env):
-    """Seeds go round the `tasks` in turn. Each is an included task's name or a task file; `options` are `SO101Env`'s.
+class SO101Suite(Suite):
+    """Each of the `tasks` is an included task's name or a task file; `options` are `SO101Env`'s.
 
     Whatever is not defined here is the present task's.
     """
@@ -29,9 +28,7 @@ class SO101Suite(gymnasium.Env):
         self.member = functools.cache(lambda number: SO101Env(str(self._files[number]), **options))
         """The env of the task with this number."""
         self._env: SO101Env = self.member(0)
-        self.task_count = len(tasks)
-        self.task_names = [name_of_task(task) for task in tasks]
-        self.task = self.task_names[0]
+        self.name_tasks([name_of_task(task) for task in tasks])
         self.render_on_step = self.render_on_reset = True
         self.render_mode = self._env.render_mode
         self.action_space = self._env.action_space
@@ -43,10 +40,7 @@ class SO101Suite(gymnasium.Env):
         return getattr(object.__getattribute__(self, "_env"), name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
-        super().reset(seed=seed)
-        number = int(self.np_random.integers(self.task_count)) if seed is None else seed % self.task_count
-        self._env = self.member(number)
-        self.task = self.task_names[number]
+        self._env = self.member(self.choose_task(seed))
         self._steps_left = self._env._max_episode_steps
         self._env.render_on_reset = self.render_on_reset
         return self._env.reset(seed=seed)
@@ -65,12 +59,7 @@ class SO101Suite(gymnasium.Env):
         self._env.close()
 
     def privileged_state(self) -> np.ndarray:
-        remedy = f"{self.task} has too many objects and goals for a suite. Train on it alone."
-        return padded_state(self._env.privileged_state(), _STATE_SIZE, remedy)
-
-    def goal_on_arrays(self) -> bool:
-        """Whether each member's is."""
-        return all(env.goal_on_arrays() for env in self._members())
+        return self.padded(self._env.privileged_state(), _STATE_SIZE, "Train on it alone.")
 
     def try_task(self) -> list[str]:
         return [warning for env in self._members() for warning in env.try_task()]

@@ -1,7 +1,6 @@
 """From settings to an adapter, chosen by the checkpoint's own type."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.groot import GrootAdapter
 from flowrl.adapters.pi import Pi0Adapter, Pi05Adapter
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.adapters.smolvla.adapter import SmolVLAAdapter
 from flowrl.base import devices
-from flowrl.base.errors import require, require_choice, require_within
+from flowrl.base.errors import require
 from flowrl.checkpoints.checkpoint import Checkpoint, read_config
 from flowrl.checkpoints.locate import locate
 
@@ -22,25 +22,6 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "pi05": Pi05Adapter,
     "groot": GrootAdapter,
 }
-
-
-@dataclass
-class PolicyConfig:
-    path: str | None = None  # a folder or a hub id; the starter if unset
-    revision: str | None = None
-    device: str = "auto"
-    backbone_dtype: str = "auto"
-    stock_rounding: bool = True  # train the weights as stock lerobot will load them, which is often in bf16
-    n_action_steps: int | None = None  # executed actions per chunk, if not the checkpoint's; it is saved
-    cameras: dict[str, str] = field(default_factory=dict)  # checkpoint camera: env camera
-    stats: str | None = None  # a dataset to take normalisation statistics from
-    allow_small_images: bool = False
-    threads: int | None = None
-    cuda_graphs: bool = False  # replay SmolVLA's denoising as a CUDA graph
-
-    def __post_init__(self) -> None:
-        require_choice("policy.backbone_dtype", self.backbone_dtype, ("auto", "float32", "bfloat16"))
-        require_within("policy", self, n_action_steps=(1, 10_000), threads=(1, 1024))
 
 
 def load_adapter(config: PolicyConfig, env_cameras: Collection[str] | None = None) -> Adapter:

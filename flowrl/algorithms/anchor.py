@@ -23,7 +23,8 @@ from flowrl.rollout.actors import FlowActor, Observations, draw_normal
 from flowrl.rollout.buffer import ObservationBuffer, storage_device
 from flowrl.rollout.player import Player, Stop
 from flowrl.rollout.records import Start
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 
 _NOTED_POINTS = 8  # of each decision's flow
 _POINTS_IN_A_STEP = 2

@@ -9,24 +9,17 @@ from typing import Any
 import numpy as np
 
 from flowrl.adapters.base import Adapter
+from flowrl.algorithms.optimisers.lora import LoRA
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.base.distributed import World
 from flowrl.data.sources import Source
 from flowrl.policy.flow import FlowRL
-from flowrl.policy.noise.base import NoiseConfig
+from flowrl.policy.noise.settings import NoiseConfig
 from flowrl.rewards.returns import Reward
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Rollout, Start
-from flowrl.rollout.store import MemoryConfig
+from flowrl.rollout.settings import MemoryConfig
 from flowrl.simulation.contract import EnvSpec
-
-
-@dataclass
-class AlgoConfig:
-    """The base of every algorithm's settings."""
-
-    def episodes_per_start(self) -> int:
-        return 1
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,8 @@ class Setup:
     memory: MemoryConfig
     folder: Path  # the run's
     seed: int = 0
-    replays: Source | None = None  # a twin's
+    demonstrations: Source | None = None  # that come with the env
+    lora: LoRA | None = None  # of the policy's backbone, if it is trained so
     stop: Stop = never  # for long work while it is built
 
     @property

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import math
 import shutil
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,17 @@ from tqdm import tqdm
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Setup
 from flowrl.algorithms.flow_matching import ENCODED_AT_ONCE, FlowMatchingLoss
+from flowrl.algorithms.settings import DemonstrationsConfig
 from flowrl.base.distributed import World
-from flowrl.base.errors import require, require_choice, require_within
+from flowrl.base.errors import require
 from flowrl.base.files import require_disk
 from flowrl.base.memory import GB
 from flowrl.checkpoints.cameras import is_placeholder
-from flowrl.data.agreement import AS_RECORDED, fit_to_env
+from flowrl.data.agreement import fit_to_env
 from flowrl.data.dataset import Dataset
 from flowrl.data.frames import shrunk
-from flowrl.data.recordings import Log, at_rate, camera_name, open_dataset, plain_joint_names, read_episodes, read_logs
-from flowrl.envs.so101.units import UNITS
+from flowrl.data.recordings import camera_name, loaded, open_dataset, plain_joint_names, read_trajectories
+from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.buffer import Frames, storage_device
 from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Interrupted
@@ -34,26 +34,6 @@ from flowrl.simulation.contract import STATE
 log = logging.getLogger(__name__)
 FOLDER = "demos"
 _HELD_OUT_FRAMES = 256
-
-
-@dataclass
-class DemonstrationsConfig:
-    dataset: str | None = None  # the folder or hub id of a LeRobotDataset
-    weight: float = 0.2  # beside the algorithm's own loss; at 0 the held-out loss is still logged
-    batch: int = 16  # frames per optimiser step, over all ranks
-    held_out: float = 0.1  # the share of episodes, from the end, that only measure forgetting
-    stride: int = 1  # steps between the frames that are used
-    cameras: dict[str, str] = field(default_factory=dict)  # the dataset's name for each of the env's, where it differs
-    failures: bool = False  # also imitate the episodes that the dataset marks as failed
-    units: str | None = None  # the dataset's: degrees, range or radians, or as_recorded; unset: found from its numbers
-    max_gb: float = 8.0  # of encoded frames; the stride is raised until they fit
-
-    def __post_init__(self) -> None:
-        require_within("demos", self, weight=(0, 1000), batch=(1, 65_536), held_out=(0, 0.9), stride=(1, 10_000))
-        require_within("demos", self, max_gb=(1e-6, 100_000))
-        require_choice("demos.units", self.units or AS_RECORDED, (*UNITS, AS_RECORDED))
-        unread = [name for name, value in vars(self).items() if value and value != getattr(type(self), name, None)]
-        require(self.dataset or not unread, f"demos.{min(unread, default='')} needs a demos.dataset. Name one.")
 
 
 class DemonstrationLoss(FlowMatchingLoss):
@@ -69,21 +49,20 @@ class DemonstrationLoss(FlowMatchingLoss):
 
         dataset = open_dataset(str(config.dataset), "demos.dataset")
         cameras = _match_cameras(config, adapter, list(dataset.cameras))
-        logs = read_logs(dataset, list(cameras.values()), plain_joint_names(spec.joint_names))
+        side = max(getattr(adapter.config, "resize_imgs_with_padding", None) or [0])
+        logs = read_trajectories(dataset, list(cameras.values()), plain_joint_names(spec.joint_names), side)
         logs = fit_to_env(dataset, _successes(config, logs), spec, adapter.checkpoint.processors.stats, config.units)
         trained = len(logs) - min(len(logs) - 1, math.ceil(config.held_out * len(logs)))
-        side = max(getattr(adapter.config, "resize_imgs_with_padding", None) or [0])
         store, stride = _sized_store(config, setup, dataset, logs, cameras, side)
         super().__init__(adapter.over_the_whole_chunk(), store, config.batch, setup.memory.micro_batch_gb)
 
-        def read(episodes: list[Log]) -> None:
+        def read(episodes: list[Trajectory]) -> None:
             mine = episodes[world.rank :: world.size]
-            shown = read_episodes(dataset, mine, list(cameras.values()), stride, side)
+            shown = loaded(mine, stride)
             for episode in tqdm(shown, "Encoding demos", len(mine), unit="episode", disable=not world.is_main):
                 if setup.stop():
                     break
-                is_at_rate = not spec.units or dataset.fps == spec.fps
-                self.add(episode if is_at_rate else at_rate(episode, spec.fps / dataset.fps), cameras)
+                self.add(episode.at_rate(spec.fps / dataset.fps) if spec.units else episode, cameras)
             if world.any(setup.stop()):
                 raise Interrupted
 
@@ -127,7 +106,7 @@ def _match_cameras(config: DemonstrationsConfig, adapter: Adapter, recorded: lis
     return {key: theirs[name] for key, name in wanted.items()}
 
 
-def _successes(config: DemonstrationsConfig, logs: list[Log]) -> list[Log]:
+def _successes(config: DemonstrationsConfig, logs: list[Trajectory]) -> list[Trajectory]:
     used = [each for each in logs if each.success or config.failures]
     require(used, "No episode of demos.dataset succeeds, by its next.success. Set demos.failures=true to use them.")
     if failed := len(logs) - len(used):
@@ -137,7 +116,12 @@ def _successes(config: DemonstrationsConfig, logs: list[Log]) -> list[Log]:
 
 @torch.no_grad()
 def _sized_store(
-    config: DemonstrationsConfig, setup: Setup, dataset: Dataset, logs: list[Log], cameras: dict[str, str], side: int
+    config: DemonstrationsConfig,
+    setup: Setup,
+    dataset: Dataset,
+    logs: list[Trajectory],
+    cameras: dict[str, str],
+    side: int,
 ) -> tuple[Store[Any], int]:
     """A store for this rank's frames, and the stride at which all ranks' fit `max_gb`.
 
@@ -148,12 +132,12 @@ def _sized_store(
         key: shrunk(np.zeros((*dataset.cameras[source], 3), np.uint8), side).shape for key, source in cameras.items()
     }
     seen = {key: np.zeros((1, *shape), np.uint8) for key, shape in shapes.items()} | {STATE: logs[0].states[:1]}
-    instructions = [max((each.instruction for each in logs), key=len)]
+    instructions = [max((said for each in logs for said in each.instructions), key=len)]
     if adapter.trains_backbone():
         sample: Any = Frames.pack(seen, instructions, shapes)
     else:
         sample = adapter.prefix_of(seen, instructions)
-    every_frame = sample.nbytes * sum(len(each.states) for each in logs)
+    every_frame = sample.nbytes * sum(map(len, logs))
     stride = max(config.stride, math.ceil(every_frame / (config.max_gb * GB)))
     if stride > config.stride:
         log.info("To fit demos.max_gb=%g, one frame in %d is used.", config.max_gb, stride)
@@ -161,7 +145,8 @@ def _sized_store(
         return Store(storage_device(adapter), setup.memory, setup.folder), stride
 
     # The sample stands for the backbone, its precision and the processor that it runs on.
-    recipe = (dataset.fingerprint, config, stride, setup.spec.units, setup.world.size, sample.features.tolist())
+    units = setup.spec.units and setup.spec.units.name
+    recipe = (dataset.fingerprint, config, stride, units, setup.world.size, sample.features.tolist())
     recipe_name = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
     folder = setup.folder / FOLDER / setup.world.on_main(lambda: _make_room(setup, recipe_name, every_frame / stride))
     store = Experience(adapter.prefix_type, adapter.device, setup.memory, folder / str(setup.world.rank), World())

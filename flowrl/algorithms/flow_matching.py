@@ -1,5 +1,6 @@
 """Behaviour cloning: lerobot's flow-matching loss, on demonstrations."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +11,10 @@ from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
-from flowrl.data.demonstrations import Demonstration
+from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.buffer import ObservationBuffer
 from flowrl.rollout.store import Store
 from flowrl.simulation.contract import STATE
-from flowrl.simulation.simulator import as_vector, images_in
 
 ENCODED_AT_ONCE = 16  # observations
 
@@ -43,21 +43,18 @@ class FlowMatchingLoss:
         return len(self._chunks)
 
     @torch.no_grad()
-    def add(self, episode: Demonstration, cameras: Mapping[str, str] | None = None) -> None:
+    def add(self, episode: Trajectory, cameras: Mapping[str, str] | None = None) -> None:
         """Keep each observation, with the actions that follow it. `cameras` has the episode's key for the policy's."""
-        steps = list(episode.observations)
-        for first in range(0, len(steps), ENCODED_AT_ONCE):
-            part = steps[first : first + ENCODED_AT_ONCE]
-            instructions = [episode.instruction] * len(part)
-            states = {STATE: np.stack([as_vector(episode.observations[step]["agent_pos"]) for step in part])}
+        for part in itertools.batched(episode.pictured, ENCODED_AT_ONCE):
+            instructions = episode.instructions_at(part)
+            states = {STATE: episode.states[list(part)]}
             if len(self._buffer) <= len(self):  # or the store came with them, from an earlier attempt
-                images = [images_in(episode.observations[step]) for step in part]
-                sources = cameras or {key: key for key in images[0]}
-                seen = {key: np.stack([each[source] for each in images]) for key, source in sources.items()}
+                images = episode.images(part)
+                seen = {key: images[source] for key, source in cameras.items()} if cameras else images
                 self._buffer.add(seen | states, instructions)
             actions = episode.chunks_from(part, self._positions)
             self._chunks.extend(self._adapter.target(self._adapter.preprocess(states, instructions, actions)).cpu())
-            end = math.inf if self.repeats_the_last_action else len(episode.actions)
+            end = math.inf if self.repeats_the_last_action else len(episode)
             self._lengths += [int(min(self._positions, end - step)) for step in part]
 
     def backward(self, rng: np.random.Generator) -> Tensor:

@@ -9,21 +9,8 @@ import numpy as np
 from flowrl.algorithms.base import Setup
 from flowrl.algorithms.policy_gradient.advantages import group_advantages
 from flowrl.algorithms.policy_gradient.algorithm import PolicyGradient
-from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
-from flowrl.base.errors import require_within
+from flowrl.algorithms.settings import GRPOConfig
 from flowrl.rollout.records import Episode
-
-
-@dataclass
-class GRPOConfig(PolicyGradientConfig):
-    group_size: int = 8
-    kl_target: float | None = 0.005  # its advantages are noisier than a critic's, and larger steps learn less
-    gamma: float = 1.0
-    min_advantage: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_within("algo", self, group_size=(2, 10_000))
 
 
 def grpo(config: GRPOConfig, setup: Setup) -> PolicyGradient:

@@ -5,27 +5,16 @@ This is reward-weighted regression: https://doi.org/10.1145/1273496.1273590
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
 from flowrl.algorithms.distillation.dataset import RecordingActor
-from flowrl.algorithms.distillation.distiller import DistillationConfig, Distiller
-from flowrl.base.errors import require_within
+from flowrl.algorithms.distillation.distiller import Distiller
+from flowrl.algorithms.settings import ImitateConfig
 from flowrl.rollout.actors import Explorer
 from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Rollout, Start
-
-
-@dataclass
-class ImitateConfig(DistillationConfig):
-    failure_weight: float = 0.0  # how often a failure's decisions are sampled, against a success's
-    recency: float = 0.9  # the same for each iteration, against the next
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_within("algo", self, failure_weight=(0, 1), recency=(0.01, 1))
 
 
 class Imitation(Algorithm[Rollout]):

@@ -1,7 +1,6 @@
 """PPO: a policy gradient whose advantages are GAE on a learned critic. https://arxiv.org/abs/1707.06347"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,10 @@ from flowrl.algorithms.base import Setup
 from flowrl.algorithms.policy_gradient.advantages import explained_variance, gae, standardise
 from flowrl.algorithms.policy_gradient.algorithm import PolicyGradient
 from flowrl.algorithms.policy_gradient.critic import Critic
-from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
-from flowrl.base.errors import require_within
+from flowrl.algorithms.settings import PPOConfig
 from flowrl.rollout.records import Episode
 
 _CRITIC_MINIBATCH = 128
-
-
-@dataclass
-class PPOConfig(PolicyGradientConfig):
-    gae_lambda: float = 0.5
-    privileged: bool = True  # the critic also takes the simulator's state, where the env offers it
-    critic_lr: float = 1e-3
-    critic_width: int = 128
-    critic_epochs: int = 8
-    critic_warmup: int = 1  # iterations in which only the critic learns
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_within(
-            "algo",
-            self,
-            gae_lambda=(0, 1),
-            critic_lr=(0, 1),
-            critic_width=(1, 8192),
-            critic_epochs=(1, 1000),
-            critic_warmup=(0, 1_000_000),
-        )
 
 
 def ppo(config: PPOConfig, setup: Setup) -> PolicyGradient:

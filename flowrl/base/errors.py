@@ -1,7 +1,7 @@
 """The one exception that commands print without a traceback, and checks that raise it."""
 
+import difflib
 import importlib
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -20,13 +20,9 @@ def require(condition: object, message: str) -> None:
         raise FlowRLError(message)
 
 
-def require_within(group: str, settings: object, **limits: tuple[float, float]) -> None:
-    """Check numeric fields against inclusive limits. A field that is None is unset, and passes."""
-    for name, (low, high) in limits.items():
-        value = getattr(settings, name)
-        key = f"{group}.{name}".lstrip(".")
-        within = value is None or (math.isfinite(value) and low <= value <= high)
-        require(within, f"{key}={value} is impossible. Choose a value from {low:,} to {high:,}.")
+def no_such_setting(key: str, settings: Sequence[str]) -> FlowRLError:
+    nearest = difflib.get_close_matches(key, settings, n=1, cutoff=0)
+    return FlowRLError(f"There is no setting {key}. The nearest is {''.join(nearest)}; --help lists them all.")
 
 
 def require_choice(key: str, value: str, choices: Collection[str]) -> None:

@@ -135,13 +135,17 @@ def locked(folder: Path, refusal: str) -> Iterator[None]:
         yield
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def fingerprint(paths: Iterable[Path]) -> str:
     """Of these files' and folders' contents, wherever they lie. Hidden files and READMEs do not count."""
-    digest = hashlib.sha256()
+    total = hashlib.sha256()
     for path in paths:
         inside = [file.relative_to(path) for file in visible_files(path)]
         for name in inside if path.is_dir() else [Path()]:
             if not any(part.startswith("README") for part in name.parts):
                 with (path / name).open("rb") as stream:
-                    digest.update(os.fsencode(name.as_posix()) + hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()[:16]
+                    total.update(os.fsencode(name.as_posix()) + hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:16]

@@ -3,23 +3,18 @@
 import contextlib
 import math
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import joblib
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-_OWN_CGROUPS = Path("/proc/self/cgroup")
-_CGROUPS = Path("/sys/fs/cgroup")
-
 
 def cores() -> int:
     """The cores that this process may use, shared fairly with the other ranks on its machine."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    count = min([count, *_quotas()])
+    count = joblib.cpu_count()  # which knows of affinities and of containers' quotas
     count = min(count, int(os.environ.get("SLURM_CPUS_PER_TASK", count)))  # Slurm need not bind a task to its cores
     return max(1, count // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
@@ -27,19 +22,6 @@ def cores() -> int:
 def fit_to_cores(chosen: int | None = None) -> None:
     """Set torch's number of threads. Its own default knows nothing of quotas."""
     torch.set_num_threads(chosen or min(torch.get_num_threads(), cores()))
-
-
-def _quotas() -> Iterator[int]:
-    """A container or a service sees every core, but is stopped whenever it has used its cgroups' share of time."""
-    memberships = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
-    for _, controllers, path in (line.split(":", 2) for line in memberships):
-        own = Path(path.lstrip("/"))
-        for folder in (_CGROUPS / controllers / each for each in (own, *own.parents)):
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # version 1, or 2
-            if (folder / files[0]).exists():
-                quota, period = " ".join((folder / name).read_text() for name in files).split()
-                if quota.isdigit():  # otherwise there is no limit
-                    yield math.ceil(int(quota) / int(period))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 
 from flowrl.base.errors import FlowRLError, require
 
+RL_STATE = "rl_state.pt"
 # A model folder, a lerobot-train step, a lerobot-train run, its checkpoints folder, a flowrl run.
 _LAYOUTS = (".", "pretrained_model", "checkpoints/last/pretrained_model", "last/pretrained_model", "last")
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>.+))?")
@@ -69,3 +70,9 @@ def read_json(file: Path) -> dict[str, Any]:
         raise FlowRLError(f"Cannot read {file}: {error}. Correct or restore it.") from error
     require(isinstance(content, dict), f"{file} does not hold a JSON object. Correct or restore it.")
     return content
+
+
+def find_run(checkpoint: Path) -> Path | None:
+    """The run folder that a checkpoint lies in, if any. A copy may hold `last` as a folder instead of a link."""
+    run = checkpoint.parent.parent if checkpoint.parent.name == "steps" else checkpoint.parent
+    return run if (checkpoint / RL_STATE).is_file() and (run / "config.yaml").is_file() else None

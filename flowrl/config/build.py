@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
-from dataclasses import replace
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 from flowrl.adapters.base import Adapter
-from flowrl.adapters.loading import PolicyConfig, load_adapter_from
+from flowrl.adapters.loading import load_adapter_from
+from flowrl.adapters.settings import PolicyConfig
+from flowrl.algorithms.anchor import AnchorLoss
 from flowrl.algorithms.base import Algorithm, Setup
 from flowrl.algorithms.demonstrations import DemonstrationLoss
+from flowrl.algorithms.optimisers.lora import LoRA
+from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require, require_package
@@ -20,20 +24,23 @@ from flowrl.config.identity import identity_of
 from flowrl.config.schema import TrainingConfig
 from flowrl.data.checkpoint_info import CheckpointInfo
 from flowrl.data.recordings import plain_joint_names
-from flowrl.data.sources import ReplaySource
-from flowrl.envs.gl import NoOpenGLError, choose_backend
-from flowrl.envs.wrappers import SuccessAtEnd
 from flowrl.policy.flow import FlowRL
-from flowrl.policy.noise.base import Noise, NoiseConfig
+from flowrl.policy.noise.base import Noise
+from flowrl.policy.noise.settings import NoiseConfig
 from flowrl.rewards.returns import Reward, env_rewards, learned_rewards
 from flowrl.rewards.scorer import Scorer
 from flowrl.rewards.settings import EnvReward, LearnedReward, RewardConfig
 from flowrl.rewards.verdicts import ModelJudge
 from flowrl.rollout.player import Player, Stop, never
+from flowrl.rollout.settings import MemoryConfig
 from flowrl.simulation.contract import EnvFactory, EnvSpec, Simulation
+from flowrl.simulation.env_files import with_absolute_paths
+from flowrl.simulation.gl import NoOpenGLError, choose_backend
+from flowrl.simulation.plugin import plugin_for
 from flowrl.simulation.pool import EnvPool
-from flowrl.simulation.recipes import EnvRecipe, with_absolute_paths
-from flowrl.simulation.settings import EnvConfig, ForeignConfig, SO101Config
+from flowrl.simulation.settings import EnvConfig
+from flowrl.simulation.wrappers import SuccessAtEnd
+from flowrl.training.budget import Budget
 from flowrl.training.preflight import check_fit, trained_image_size
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.trainer import Trainer
@@ -43,39 +50,32 @@ _STATE_COPIES = 2  # of the trained weights, in rl_state.pt
 
 
 def _chosen(group: str, settings: object, *arguments: object) -> Any:
-    return CHOICES[group][choice_of(group, settings)].build(settings, *arguments)
+    return pkgutil.resolve_name(CHOICES[group][choice_of(group, settings)].build)(settings, *arguments)
 
 
-def env_for(env: EnvConfig, policy: PolicyConfig, info: CheckpointInfo | None = None) -> EnvConfig:
-    """The env's settings, with what they leave to the checkpoint filled in."""
-    if isinstance(env, SO101Config):
-        # So that a run finds its files from any folder. Release 0.1 saved `meshes` as given.
-        env = replace(with_absolute_paths(env), meshes=env.meshes)
-    if not isinstance(env, SO101Config | ForeignConfig) or env.image_size is not None:
-        return env
-    if isinstance(env, ForeignConfig) and env.look == "stock":
-        return env
-    info = info or CheckpointInfo.resolve(policy)
-    return replace(env, image_size=list(trained_image_size(info.config, info.training_data)))
+def env_for[C: EnvConfig](env: C, policy: PolicyConfig, info: CheckpointInfo | None = None) -> C:
+    """The env's settings, with absolute paths, and with what they leave to the checkpoint filled in."""
 
+    def size() -> list[int]:
+        known = info or CheckpointInfo.resolve(policy)
+        return list(trained_image_size(known.config, known.training_data))
 
-def recipe(env: EnvConfig) -> EnvRecipe:
-    return _chosen("env", env)
+    return plugin_for(with_absolute_paths(env)).at_size(size)
 
 
 def env_factory(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvFactory:
     with contextlib.suppress(NoOpenGLError):  # once for all workers; an env that needs it says so itself
         choose_backend()
     if make_env is None:
-        chosen = recipe(env)
-        chosen.prepare()
-        make_env = chosen.make_env
+        plugin = plugin_for(env)
+        plugin.prepare()
+        make_env = plugin.make
     return (lambda: SuccessAtEnd(make_env())) if env.success_at_end else make_env
 
 
 def pool(env: EnvConfig, make_env: EnvFactory | None = None) -> EnvPool:
     workers = min(threads.cores(), _MAX_DEFAULT_WORKERS) if env.workers is None else env.workers
-    return EnvPool(env_factory(env, make_env), env.batch, workers, env.timeout, env.max_restarts)
+    return EnvPool(env_factory(env, make_env), env.batch, workers, env.timeout, env.max_restarts, plugin_for(env))
 
 
 def adapter(policy: PolicyConfig, spec: EnvSpec, info: CheckpointInfo | None = None) -> Adapter:
@@ -122,21 +122,28 @@ def training_player(simulation: Simulation, config: RewardConfig, world: World |
 
 
 def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: Path, stop: Stop = never) -> Algorithm:
-    name = choice_of("algo", config.algo)
     require(
         player.spec.has_potential or not getattr(config.reward, "shaping", 0),
         "reward.shaping needs an env with a potential() method. Set reward.shaping=0.",
     )
-    require(
-        CHOICES["algo"][name].takes_env_rewards
-        or not isinstance(config.reward, EnvReward)
-        or config.reward == EnvReward(),
-        f"algo={name} learns from success alone. Remove reward.dense and reward.shaping.",
-    )
-    policy = flow(loaded, config.noise)
-    memory = config.memory.halved() if config.demos.dataset else config.memory  # one half is for the demonstrations
+    lora = None
+    if isinstance(config.algo, DistillationConfig):
+        require(
+            not isinstance(config.reward, EnvReward) or config.reward == EnvReward(),
+            f"algo={choice_of('algo', config.algo)} learns from success alone. Remove reward.dense and reward.shaping.",
+        )
+        lora = _open_to_distillation(loaded, config.algo, config.seed)
     setup = Setup(
-        policy, player, reward(config.reward), config.noise, memory, folder, config.seed, _replays(config.env), stop
+        policy=flow(loaded, config.noise),
+        player=player,
+        reward=reward(config.reward),
+        noise=config.noise,
+        memory=memory_of_each_store(config),
+        folder=folder,
+        seed=config.seed,
+        demonstrations=plugin_for(config.env).demonstrations(),
+        lora=lora,
+        stop=stop,
     )
     chosen: Algorithm = _chosen("algo", config.algo, setup)
     if config.demos.dataset:
@@ -144,11 +151,19 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
     return chosen
 
 
-def _replays(env: EnvConfig) -> ReplaySource | None:
-    if not (isinstance(env, SO101Config) and env.replays):
-        return None
-    exact = replace(env, randomize={}, limits={})
-    return ReplaySource(env.replays, env_factory(env), env_factory(exact))
+def _open_to_distillation(loaded: Adapter, config: DistillationConfig, seed: int) -> LoRA | None:
+    """Settle which of the policy's weights are trained, and in which precision."""
+    lora = LoRA(loaded, config.lora_rank, seed) if config.lora_rank else None
+    if config.train_backbone and not lora:
+        loaded.unfreeze_backbone()
+    if config.bf16 and devices.has_fast_bf16(loaded.device):
+        loaded.use_bf16_expert()
+    return lora
+
+
+def memory_of_each_store(config: TrainingConfig) -> MemoryConfig:
+    """The algorithm, the demonstrations and the kept tasks each store observations."""
+    return config.memory.divided(1 + bool(config.demos.dataset) + bool(config.train.keep_tasks))
 
 
 def trainer(
@@ -161,18 +176,27 @@ def trainer(
 ) -> Trainer:
     for extra in {"trackio", "wandb"} & set(config.run.loggers):  # now, rather than after the first evaluation
         require_package(extra, extra)
+    budget = Budget(simulation.spec, config.train.keep_tasks)
     player = training_player(simulation, config.reward, world)
     loaded = adapter(config.policy, simulation.spec, info)
     identity = identity_of(config, loaded)
-    loggers = [LOGGERS[name] for name in config.run.loggers]
-    folder.load_state(identity)  # so that a refusal comes before the demonstrations are encoded
+    saved = folder.load_state(identity)  # a refusal comes before the demonstrations are encoded
     _note_the_env(loaded, simulation.spec)
+    _require_room_for_checkpoints(config, loaded, folder)
+    chosen = algorithm(config, loaded, player, folder.path, stop)
+    if budget.kept and (saved["progress"]["iteration"] if saved else 0) < config.train.iterations:
+        anchor = AnchorLoss(loaded, player, config.train.keep_weight, memory_of_each_store(config), folder.path)
+        anchor.play(budget.seeds_to_keep(config.seed, config.train.keep_episodes), stop)
+        chosen.optimiser.terms.append(anchor)
+    loggers = [pkgutil.resolve_name(LOGGERS[name]) for name in config.run.loggers]
+    return Trainer(chosen, loaded, player, folder, config, loggers, identity, saved)
+
+
+def _require_room_for_checkpoints(config: TrainingConfig, loaded: Adapter, folder: RunFolder) -> None:
     weights = sum(weight.nbytes for weight in loaded.checkpoint.stored.values())
     each = weights + _STATE_COPIES * sum(weight.nbytes for weight in loaded.trained().values())
     to_come = max(1, min(config.run.keep + 1, config.train.iterations) + 1 - folder.checkpoints())
     require_disk(folder.path, to_come * each, "The checkpoints", "lower run.keep")
-    chosen = algorithm(config, loaded, player, folder.path, stop)
-    return Trainer(chosen, loaded, player, folder, config, loggers, identity, stop)
 
 
 def _note_the_env(loaded: Adapter, spec: EnvSpec) -> None:

@@ -1,34 +1,27 @@
-"""The registrations: every choice of `env`, `noise`, `algo` and `reward`, and every logger."""
+"""The registrations: every choice of `env`, `noise`, `algo` and `reward`, and every logger.
 
-from collections.abc import Callable, Mapping
+What builds a choice is named by its import path, so that this module loads at once.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 from typing import Any
 
-from flowrl.algorithms.coach.algorithm import Coaching
-from flowrl.algorithms.coach.settings import CoachConfig
-from flowrl.algorithms.grpo import GRPOConfig, grpo
-from flowrl.algorithms.imitate import ImitateConfig, Imitation
-from flowrl.algorithms.ppo import PPOConfig, ppo
+from flowrl.algorithms.settings import CoachConfig, GRPOConfig, ImitateConfig, PPOConfig
 from flowrl.envs import TASKS
-from flowrl.policy.noise.reinflow import ReinFlowConfig, reinflow_noise
-from flowrl.policy.noise.sde import SDEConfig, sde_noise
-from flowrl.policy.noise.smooth import SmoothConfig, smooth_noise
-from flowrl.reports.loggers import OpenLogger, ProgressBar
-from flowrl.reports.tensorboard import TensorBoard
-from flowrl.reports.trackers import Trackio, WandB
-from flowrl.rewards.models import choices as models
+from flowrl.envs.gym.settings import GymConfig
+from flowrl.envs.lerobot.settings import LeRobotConfig
+from flowrl.envs.so101.settings import SO101Config
+from flowrl.policy.noise.settings import ReinFlowConfig, SDEConfig, SmoothConfig
 from flowrl.rewards.settings import ClassifierReward, CustomReward, EnvReward, RobometerReward, TOPReward
-from flowrl.simulation.recipes import gym_recipe, lerobot_recipe, so101_recipe
-from flowrl.simulation.settings import GymConfig, LeRobotConfig, SO101Config
 
 
 @dataclass(frozen=True)
 class Choice:
     settings: type
-    build: Callable[..., Any]  # takes the settings first
+    build: str = ""  # a callable that takes the settings first. An env's settings name its plug-in instead.
     defaults: Mapping[str, Any] = field(default_factory=dict)  # that it changes, by group
-    takes_env_rewards: bool = False  # of an algorithm: whether it can learn from more than success
-    full_size_preset: str = "full_size"  # of an algorithm: what `preset=full_size` stands for
 
 
 def _few_episodes(iterations: int) -> dict[str, Any]:
@@ -37,34 +30,35 @@ def _few_episodes(iterations: int) -> dict[str, Any]:
 
 CHOICES: dict[str, dict[str, Choice]] = {
     "env": {
-        **{task: Choice(SO101Config, so101_recipe, {"env": {"task": task}}) for task in TASKS},
-        "gym": Choice(GymConfig, gym_recipe),
-        "lerobot": Choice(LeRobotConfig, lerobot_recipe),
+        **{task: Choice(SO101Config, defaults={"env": {"task": task}}) for task in TASKS},
+        "gym": Choice(GymConfig),
+        "lerobot": Choice(LeRobotConfig),
+        **{installed.name: Choice(installed.load()) for installed in entry_points(group="flowrl.envs")},
     },
     "noise": {
-        "smooth": Choice(SmoothConfig, smooth_noise),
-        "reinflow": Choice(ReinFlowConfig, reinflow_noise),
-        "sde": Choice(SDEConfig, sde_noise),
+        "smooth": Choice(SmoothConfig, "flowrl.policy.noise.smooth:smooth_noise"),
+        "reinflow": Choice(ReinFlowConfig, "flowrl.policy.noise.reinflow:reinflow_noise"),
+        "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise"),
     },
     "algo": {
-        "ppo": Choice(PPOConfig, ppo, takes_env_rewards=True),
-        "grpo": Choice(GRPOConfig, grpo, takes_env_rewards=True),
-        "coach": Choice(CoachConfig, Coaching, _few_episodes(12), full_size_preset="full_size_coach"),
-        "imitate": Choice(ImitateConfig, Imitation, _few_episodes(16), full_size_preset="full_size_coach"),
+        "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo"),
+        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo"),
+        "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
+        "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
     },
-    "reward": {  # each builds the model that scores frames
-        "env": Choice(EnvReward, lambda *_: None),
-        "classifier": Choice(ClassifierReward, models.classifier),
-        "robometer": Choice(RobometerReward, models.robometer),
-        "topreward": Choice(TOPReward, models.topreward),
-        "custom": Choice(CustomReward, models.custom),
+    "reward": {  # a learned one builds the model that scores frames
+        "env": Choice(EnvReward),
+        "classifier": Choice(ClassifierReward, "flowrl.rewards.models.choices:classifier"),
+        "robometer": Choice(RobometerReward, "flowrl.rewards.models.choices:robometer"),
+        "topreward": Choice(TOPReward, "flowrl.rewards.models.choices:topreward"),
+        "custom": Choice(CustomReward, "flowrl.rewards.models.choices:custom"),
     },
 }
-LOGGERS: dict[str, OpenLogger] = {
-    "tensorboard": TensorBoard,
-    "progress_bar": ProgressBar,
-    "trackio": Trackio,
-    "wandb": WandB,
+LOGGERS = {
+    "tensorboard": "flowrl.reports.tensorboard:TensorBoard",
+    "progress_bar": "flowrl.reports.loggers:ProgressBar",
+    "trackio": "flowrl.reports.trackers:Trackio",
+    "wandb": "flowrl.reports.trackers:WandB",
 }
 
 

@@ -1,28 +1,67 @@
-"""What the commands share: their flags, and errors without tracebacks."""
+"""What the commands share: Hydra's entry point, `--help`, and errors without tracebacks."""
 
 import argparse
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hydra
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flowrl.base import distributed, memory, threads
 from flowrl.base.errors import FlowRLError, require
-from flowrl.config import compose
-from flowrl.config.choices import CHOICES
+from flowrl.config import compose, reference
+from flowrl.config.arguments import overrides_of
 
 
-def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
-    """Compose ``conf/NAME.yaml`` and the command line into a `schema`, and call `command` with it."""
+def run(command: str) -> list[Any]:
+    """Run ``flowrl/commands/COMMAND.py`` as the command line says. Returns what it gave, for each job of a sweep."""
+    parser = _parser(command, sys.modules["__main__"].__doc__)
+    flags, for_hydra = parser.parse_known_intermixed_args()
+    results = []
+
+    def job(_: DictConfig) -> None:
+        with _plain_errors():
+            given: Any = OmegaConf.to_container(HydraConfig.get().overrides, resolve=False)
+            folders = [each for each in given["hydra"] if each.startswith("hydra.searchpath=")]
+            config = compose.compose(command, [*given["task"], *folders])
+            results.append(_call(command, compose.to_settings(command, config)))
+
+    with _plain_errors():
+        overrides = overrides_of(command, flags.settings, flags.config_dir, flags.multirun)
+        if flags.help:
+            print(parser.format_help(), reference.help_text(command), sep="")
+        elif flags.cfg == "job" and not (for_hydra or flags.package):
+            print(OmegaConf.to_yaml(compose.without_hydra(compose.compose(command, overrides))), end="")
+        else:
+            compose.register(command)
+            os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
+            for_hydra += [f"--{name}={value}" for name in ("cfg", "package") if (value := getattr(flags, name))]
+            sys.argv[1:] = [*["--multirun"] * flags.multirun, *for_hydra, *compose.first_pass(command, overrides)]
+            hydra.main("pkg://flowrl.conf", command, version_base="1.3")(job)()
+    return results
+
+
+def parse(command: str, arguments: Sequence[str]) -> Any:
+    """The settings that a command would run with."""
+    flags, others = _parser(command).parse_known_intermixed_args(arguments)
+    require(not others, f"Cannot use {' '.join(others)} here. Give settings, and --config-dir.")
+    return compose.to_settings(
+        command, compose.compose(command, overrides_of(command, flags.settings, flags.config_dir))
+    )
+
+
+def _call(command: str, settings: object) -> Any:
+    from flowrl.base import distributed, memory, threads  # which import torch, once the settings have been accepted
+
     os.environ.update(distributed.slurm_variables(dict(os.environ)))
     logger = logging.getLogger("flowrl")
     logger.handlers = [logging.StreamHandler()]
@@ -30,41 +69,7 @@ def run(name: str, schema: type, command: Callable[[Any], object]) -> None:
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     memory.keep_freed_memory()
     threads.fit_to_cores()
-    compose.register(name, schema)
-    flags, others = _parser(name).parse_known_intermixed_args()
-
-    def call(config: DictConfig) -> None:
-        with _plain_errors():  # here too, or Hydra's own main would put a line first
-            command(compose.to_settings(config, schema))
-
-    with _plain_errors():
-        launcher = any(argument.lstrip("+~").startswith("hydra/") for argument in flags.settings)
-        if others or launcher or flags.for_hydra or flags.cfg not in (None, "job"):
-            os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
-            hydra.main("pkg://flowrl.conf", name, version_base="1.3")(call)()  # for its other flags, and launchers
-            return
-        for job, arguments in enumerate(compose.sweep(flags.settings) if flags.multirun else [flags.settings]):
-            config = compose.compose(name, arguments, flags.config_dir, job)
-            if flags.help:
-                print(help_page(name, sys.modules["__main__"].__doc__, config), end="")
-            elif flags.cfg:
-                print(OmegaConf.to_yaml(compose.without_hydra(config)), end="")
-            else:
-                call(config)
-
-
-def parse(name: str, schema: type, arguments: Sequence[str]) -> Any:
-    """The settings that a command would run with."""
-    compose.register(name, schema)
-    flags, others = _parser(name).parse_known_intermixed_args(arguments)
-    require(not others, f"Cannot use {' '.join(others)} here. Give settings, and --config-dir.")
-    return compose.to_settings(compose.compose(name, flags.settings, flags.config_dir), schema)
-
-
-def help_page(name: str, description: str | None, config: DictConfig) -> str:
-    groups = [f"{group}: {', '.join(options)}" for group, options in CHOICES.items() if group in config]
-    settings = OmegaConf.to_yaml(compose.without_hydra(config))
-    return "\n".join([_parser(name, description).format_help(), *groups, "\n== Config ==", settings])
+    return importlib.import_module(f"flowrl.commands.{command}").run(settings)
 
 
 def _parser(name: str, description: str | None = None) -> argparse.ArgumentParser:
@@ -79,9 +84,9 @@ def _parser(name: str, description: str | None = None) -> argparse.ArgumentParse
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("-h", "--help", action="store_true", help="show this, and all settings")
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination, as in seed=0,1,2")
+    parser.add_argument("-p", "--package", help=argparse.SUPPRESS)  # Hydra's, whose value is no setting
     parser.add_argument("-cd", "--config-dir", help="a folder with groups of your own, such as env/ or preset/")
-    parser.add_argument("-c", "--cfg", help="print the settings instead of running")
-    parser.add_argument("-cn", "-cp", dest="for_hydra", help=argparse.SUPPRESS)  # or they would be read as -c
+    parser.add_argument("-c", "--cfg", help="with job, print the settings instead of running")
     return parser
 
 

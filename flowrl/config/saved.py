@@ -8,10 +8,9 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from flowrl.base.files import literal_for_hydra
-from flowrl.checkpoints.locate import locate
+from flowrl.checkpoints.locate import find_run, locate
 from flowrl.config.schema import as_yaml, read_run
 from flowrl.simulation.env_files import with_copies
-from flowrl.training.run_folder import find_run
 
 _OF_THE_PLAYED = ("env", "reward", "eval")
 

@@ -9,16 +9,19 @@ import yaml
 from omegaconf import MISSING
 from pydantic import TypeAdapter
 
-from flowrl.adapters.loading import PolicyConfig
-from flowrl.algorithms.base import AlgoConfig
-from flowrl.algorithms.demonstrations import DemonstrationsConfig
-from flowrl.base.errors import FlowRLError, require, require_choice, require_within
+from flowrl.adapters.settings import PolicyConfig
+from flowrl.algorithms.settings import AlgoConfig, DemonstrationsConfig
+from flowrl.base.errors import FlowRLError, require, require_choice
 from flowrl.base.files import write_atomically
+from flowrl.base.settings import Mark, marked
 from flowrl.config.choices import CHOICES, LOGGERS, choice_of
-from flowrl.policy.noise.base import NoiseConfig
+from flowrl.policy.noise.settings import NoiseConfig
 from flowrl.rewards.settings import RewardConfig
 from flowrl.simulation.settings import EnvConfig
 from flowrl.training.settings import LoopConfig
+
+DEFINING_GROUPS = ("policy", "env", "noise", "algo", "reward", "demos")
+"""What a run is made of. The other groups may change when it resumes."""
 
 
 @dataclass
@@ -31,7 +34,6 @@ class TrainingConfig(LoopConfig):
     demos: DemonstrationsConfig = field(default_factory=DemonstrationsConfig)
 
     def __post_init__(self) -> None:
-        require_within("", self, seed=(0, 2**32))
         for name in self.run.loggers:
             require_choice("run.loggers", name, LOGGERS)
         group_size = self.algo.episodes_per_start()
@@ -45,15 +47,10 @@ class TrainingConfig(LoopConfig):
 def as_yaml(config: TrainingConfig) -> str:
     """Every setting, and under ``groups`` what was chosen for each group."""
     settings = {"groups": {group: choice_of(group, getattr(config, group)) for group in CHOICES}} | asdict(config)
-    for group, key in (
-        ("policy", "path"),
-        ("policy", "stats"),
-        ("reward", "path"),
-        ("demos", "dataset"),
-        ("algo", "demonstrations"),
-    ):
-        if (path := settings[group].get(key)) and os.path.exists(path):  # so that it is found from any directory
-            settings[group][key] = os.path.abspath(path)
+    for group in DEFINING_GROUPS:
+        for key in marked(getattr(config, group), Mark.PATH):
+            if (path := settings[group][key]) and os.path.exists(path):  # so that it is found from any directory
+                settings[group][key] = os.path.abspath(path)
     return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
 
 

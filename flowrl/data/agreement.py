@@ -17,9 +17,10 @@ from torch import Tensor
 from flowrl.base.errors import first_few, require
 from flowrl.checkpoints.dataset import TrainingData
 from flowrl.data.dataset import Dataset
-from flowrl.data.recordings import Log, plain_joint_names
-from flowrl.envs.so101.units import JOINTS, arm_units
+from flowrl.data.recordings import plain_joint_names
+from flowrl.data.trajectory import Trajectory
 from flowrl.simulation.contract import EnvSpec
+from flowrl.simulation.units import JointUnits
 
 log = logging.getLogger(__name__)
 AS_RECORDED = "as_recorded"
@@ -30,9 +31,10 @@ _NOTICEABLE = 0.15
 _SUSPECT = 1.5
 _PLAINLY_WRONG = 3
 _BEYOND_THE_ARM = 25  # degrees past a joint's limit, which no calibration of lerobot's present ones reaches
+_TURNS_FREELY = 300  # degrees of range
 
 
-def profile_of(dataset: Dataset, logs: Sequence[Log], joints: Sequence[str] | None = None) -> TrainingData:
+def profile_of(dataset: Dataset, logs: Sequence[Trajectory], joints: Sequence[str] | None = None) -> TrainingData:
     """`joints` is the order that the `logs` were asked to be read in."""
     names = plain_joint_names(dataset.names(ACTION)) if ACTION in dataset.features else ()
     profile = TrainingData(
@@ -45,7 +47,7 @@ def profile_of(dataset: Dataset, logs: Sequence[Log], joints: Sequence[str] | No
     first = np.stack([each.states[0] for each in logs])
     return replace(
         profile,
-        instructions=tuple(dict.fromkeys(each.instruction for each in logs if each.instruction)),
+        instructions=tuple(dict.fromkeys(said for each in logs for said in each.instructions if said)),
         first_states=(tuple(first.min(0).tolist()), tuple(first.max(0).tolist())),
         steps=round(median(len(each.states) for each in logs)),
     )
@@ -88,11 +90,11 @@ def compare_with_env(title: str, data: TrainingData, spec: EnvSpec) -> None:
 
 def fit_to_env(
     dataset: Dataset,
-    logs: Sequence[Log],
+    logs: Sequence[Trajectory],
     spec: EnvSpec,
     stats: Mapping[str, Mapping[str, Tensor]],
     units: str | None = None,
-) -> list[Log]:
+) -> list[Trajectory]:
     """The logs in the env's units, and with an instruction, if they agree with the env and a checkpoint's `stats`.
 
     `units` is the user's word on those of the dataset, which is then not doubted.
@@ -106,12 +108,12 @@ def fit_to_env(
     )
     if units is None:
         units = _find_units(dataset, logs, spec, stats)
-    if spec.units and units not in (AS_RECORDED, spec.units):
-        log.info("Converting %s from %s to %s.", dataset.title, units, spec.units)
+    if spec.units and units not in (AS_RECORDED, spec.units.name):
+        log.info("Converting %s from %s to %s.", dataset.title, units, spec.units.name)
         logs = _converted(logs, units, spec.units)
-    if not all(each.instruction for each in logs):
+    if not all(all(each.instructions) for each in logs):
         _warn(f"{dataset.title} has lost some instructions, so those episodes get the env's, {spec.instruction!r}.")
-    logs = [replace(each, instruction=each.instruction or spec.instruction) for each in logs]
+    logs = [replace(each, instructions=[said or spec.instruction for said in each.instructions]) for each in logs]
     profile = profile_of(dataset, logs, plain_joint_names(spec.joint_names))
     if spec.units:  # positions can be resampled, which the caller does
         profile = replace(profile, fps=spec.fps, steps=round((profile.steps or 0) * spec.fps / dataset.fps))
@@ -119,7 +121,7 @@ def fit_to_env(
     return logs
 
 
-def possible_units(logs: Sequence[Log]) -> list[str]:
+def possible_units(logs: Sequence[Trajectory]) -> list[str]:
     """Of an SO-101's logs, the likeliest first. Degrees and -100..100 can be told apart only by a value beyond 100."""
     largest = max(np.abs(each.states[:, :-1]).max() for each in logs)
     if largest < 2 * np.pi:
@@ -127,26 +129,28 @@ def possible_units(logs: Sequence[Log]) -> list[str]:
     return ["degrees"] if largest > 100.5 else ["degrees", "range"]
 
 
-def check_calibration(dataset: Dataset, logs: Sequence[Log], units: str) -> None:
-    """Refuse an SO-101's logs that no arm could have made in these units."""
-    conversion = arm_units(units)
-    angles = conversion.to_radians(_states(logs))
-    beyond = np.degrees(np.abs(angles - angles.clip(*conversion.limits.T))) > _BEYOND_THE_ARM
-    wrong = np.array(JOINTS)[(beyond.mean(0) > 0.1) & (np.array(JOINTS) != "wrist_roll")]  # which turns freely
+def check_calibration(dataset: Dataset, logs: Sequence[Trajectory], units: JointUnits) -> None:
+    """Refuse logs that the arm could not have made in these units."""
+    angles = units.to_radians(_states(logs))
+    beyond = np.degrees(np.abs(angles - angles.clip(*units.limits.T))) > _BEYOND_THE_ARM
+    has_stops = np.degrees(np.ptp(units.limits, axis=1)) < _TURNS_FREELY
+    wrong = np.array(units.joints)[(beyond.mean(0) > 0.1) & has_stops]
     require(
         not len(wrong),
-        f"{dataset.title} has {', '.join(wrong)} far outside the arm's range, in {units}. It has other units, or a "
-        "calibration from before lerobot's of June 2025. Calibrate the arm with lerobot-calibrate, and record again.",
+        f"{dataset.title} has {', '.join(wrong)} far outside the arm's range, in {units.name}. It has other units, or "
+        "a calibration from before lerobot's of June 2025. Calibrate it with lerobot-calibrate, and record again.",
     )
 
 
-def _find_units(dataset: Dataset, logs: Sequence[Log], spec: EnvSpec, stats: Mapping[str, Mapping[str, Tensor]]) -> str:
+def _find_units(
+    dataset: Dataset, logs: Sequence[Trajectory], spec: EnvSpec, stats: Mapping[str, Mapping[str, Tensor]]
+) -> str:
     """Radians are plain to see. Any other doubt is the user's to settle."""
     units = AS_RECORDED
     if spec.units:
         possible = possible_units(logs)
-        units = spec.units if spec.units in possible else possible[0]
-        check_calibration(dataset, logs, units)
+        units = spec.units.name if spec.units.name in possible else possible[0]
+        check_calibration(dataset, logs, spec.units.named(units))
         misfits = {name: _misfit(_states(_converted(logs, name, spec.units)), stats) for name in possible}
         typical = {name: float(np.sqrt(np.mean(misfit**2))) for name, misfit in misfits.items()}
         best = min(typical, key=typical.__getitem__)
@@ -173,13 +177,13 @@ def check_scale(title: str, states: np.ndarray, stats: Mapping[str, Mapping[str,
         _warn(f"{sides} Check the units and the calibration of the state's number {misfit.argmax() + 1}.")
 
 
-def _states(logs: Sequence[Log]) -> np.ndarray:
+def _states(logs: Sequence[Trajectory]) -> np.ndarray:
     return np.concatenate([each.states for each in logs])
 
 
-def _converted(logs: Sequence[Log], source: str, target: str) -> list[Log]:
+def _converted(logs: Sequence[Trajectory], source: str, target: JointUnits) -> list[Trajectory]:
     def convert(values: np.ndarray) -> np.ndarray:
-        return arm_units(target).from_radians(arm_units(source).to_radians(values))
+        return target.from_radians(target.named(source).to_radians(values))
 
     return [replace(each, states=convert(each.states), actions=convert(each.actions)) for each in logs]
 

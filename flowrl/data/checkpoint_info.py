@@ -8,14 +8,14 @@ from typing import Any
 
 from lerobot.utils.constants import ACTION, OBS_STATE
 
-from flowrl.adapters.loading import PolicyConfig
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.checkpoint import read_config
 from flowrl.checkpoints.dataset import TrainingData, training_datasets
 from flowrl.checkpoints.locate import locate
 from flowrl.data.agreement import profile_of
 from flowrl.data.dataset import Dataset
-from flowrl.data.recordings import read_logs
+from flowrl.data.recordings import read_trajectories
 
 
 @dataclass(frozen=True)
@@ -38,5 +38,5 @@ def training_data(checkpoint: Path, stats: str | None = None) -> TrainingData:
             dataset = Dataset(str(root), "the policy's dataset", sample=True)
             known = profile_of(dataset, [])
             if {ACTION, OBS_STATE} <= dataset.features.keys():
-                known = profile_of(dataset, read_logs(dataset, joints=()))
+                known = profile_of(dataset, read_trajectories(dataset))
     return known

@@ -41,7 +41,7 @@ class Recording:
 
     number: int
     columns: dict[str, np.ndarray]  # each (steps, size)
-    instruction: str  # empty if the dataset has lost it
+    instructions: list[str]  # empty ones if the dataset has lost them
     places: pd.DataFrame  # of its rows: the `file`, and the `row` in that
 
     def __len__(self) -> int:
@@ -144,8 +144,8 @@ class Dataset:
         for camera in cameras:
             if self.features[camera]["dtype"] == "video":
                 self._check_video(number, camera, length)
-        instruction = self._tasks.get(int(table["task_index"].iloc[0]), "")
-        return Recording(number, values, instruction, table[["file", "row"]])
+        instructions = [self._tasks.get(task, "") for task in table["task_index"]]
+        return Recording(number, values, instructions, table[["file", "row"]])
 
     def _check_video(self, number: int, camera: str, length: int) -> None:
         try:

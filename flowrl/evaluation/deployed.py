@@ -1,27 +1,15 @@
 """Playing as on a robot, which keeps moving while the policy thinks."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import Guide, StockPolicy
-from flowrl.base.errors import require, require_within
+from flowrl.base.errors import require
+from flowrl.evaluation.settings import DeploymentConfig
 from flowrl.rollout.actors import Actor, Observations, StockActor
 from flowrl.rollout.records import Start
-
-
-@dataclass
-class DeploymentConfig:
-    delay: int = 0  # the inference latency in steps; the previous chunk keeps executing meanwhile
-    rtc: bool = False  # lerobot's real-time chunking, which steers each chunk to continue the previous one
-    rtc_horizon: int = 10  # its execution_horizon
-    queue_threshold: int = 30  # with rtc, as in lerobot-rollout: the policy is queried when so many actions are left
-
-    def __post_init__(self) -> None:
-        require_within("deploy", self, delay=(0, 1000), rtc_horizon=(1, 1000), queue_threshold=(0, 1000))
 
 
 def require_long_chunks(size: int, delay: int, setting: str) -> None:

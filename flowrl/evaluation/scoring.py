@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from flowrl.base import seeds
-from flowrl.base.errors import require_within
 from flowrl.base.rates import Change, Rate, paired_test, rate
 from flowrl.rollout.actors import Actor
 from flowrl.rollout.player import Player, Stop, never
@@ -16,32 +14,6 @@ from flowrl.rollout.records import Episode, Start
 
 log = logging.getLogger(__name__)
 _MOST_INSTRUCTIONS = 50  # an env with more makes them up as it goes, and each would have too few episodes
-
-
-@dataclass
-class ScoringConfig:
-    episodes: int = 200  # for the results before and after
-    first_seed: int = 1000  # as in lerobot-eval
-    videos: int = 2
-    every: int = 8  # iterations between points of the held-out curve, which picks best/
-    validation_episodes: int = 100
-    zero_noise: bool = True  # also score the starting policy with its flow started from zeros, which needs no RL
-    as_trained: bool = True  # where stock lerobot computes in bf16, also score the result in flowrl's fp32
-
-    def __post_init__(self) -> None:
-        require_within(
-            "eval",
-            self,
-            episodes=(1, 100_000),
-            first_seed=(0, seeds.TEST.stop - self.episodes),
-            videos=(0, 16),
-            every=(1, 1_000_000),
-            validation_episodes=(0, 100_000),
-        )
-
-    @property
-    def test_seeds(self) -> range:
-        return seeds.TEST[self.first_seed :][: self.episodes]
 
 
 @dataclass(frozen=True)
@@ -100,6 +72,15 @@ class Evaluation:
         theirs = np.array(outcomes, bool)
         parts = {name: [n for n in rows if n < len(theirs)] for name, rows in (self.tasks | self.instructions).items()}
         return {name: paired_test(ours[rows], theirs[rows]) for name, rows in parts.items()}
+
+    def metrics_by_task(self, split: str) -> dict[str, float]:
+        """The success on each task and each instruction."""
+        outcomes = self.outcomes
+        return {
+            f"{split}_{kind}/{name}": float(outcomes[rows].mean())
+            for kind, group in {"tasks": self.tasks, "instructions": self.instructions}.items()
+            for name, rows in group.items()
+        }
 
     def summary(self) -> Score:
         episodes = self.episodes

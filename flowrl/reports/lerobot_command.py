@@ -15,9 +15,10 @@ import yaml
 from flowrl.checkpoints.checkpoint import BACKBONE
 from flowrl.checkpoints.locate import read_json
 from flowrl.data.recordings import camera_name
-from flowrl.evaluation.scoring import ScoringConfig
+from flowrl.evaluation.settings import ScoringConfig
 from flowrl.simulation.contract import EnvSpec
-from flowrl.simulation.recipes import EnvRecipe
+from flowrl.simulation.plugin import plugin_for
+from flowrl.simulation.settings import EnvConfig
 
 _CAMERA_WIDTH = 640
 _LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's units
@@ -25,28 +26,27 @@ _LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's un
 
 def lerobot_eval_command(
     checkpoint: Path,
-    env: EnvRecipe,
-    batch: int,
+    env: EnvConfig,
     scoring: ScoringConfig,
     spec: EnvSpec | None = None,
     portable: bool = False,
 ) -> str:
-    """Quoted for a POSIX shell. `batch` is how many envs fit at once. If `portable`, it names no local folder."""
-    per_task = math.ceil(scoring.episodes / (spec.task_count if spec and env.counts_by_task else 1))
-    evaluation = {"n_episodes": per_task, "batch_size": min(per_task, batch, 10)} | env.lerobot_eval
+    """Quoted for a POSIX shell. If `portable`, it names no local folder."""
+    stock = plugin_for(env).lerobot_args()
+    per_task = math.ceil(scoring.episodes / (spec.task_count if spec and stock.counts_by_task else 1))
+    evaluation = {"n_episodes": per_task, "batch_size": min(per_task, env.batch, 10)} | stock.eval
     shown = Path("PATH") if portable else checkpoint
     options = _backbone_of(checkpoint, shown)
-    if (checkpoint / "config.json").is_file() and (read_json(checkpoint / "config.json").get("rtc_config") or {}).get(
-        "enabled"
-    ):
+    rtc = read_json(checkpoint / "config.json").get("rtc_config") or {}
+    if rtc.get("enabled"):
         options["policy.rtc_config.enabled"] = False  # lerobot-eval cannot play with real-time chunking
-    options |= {f"env.{key}": value for key, value in env.lerobot_env.items()}
+    options |= {f"env.{key}": value for key, value in stock.env.items()}
     options |= {f"eval.{key}": value for key, value in evaluation.items()} | {"seed": scoring.first_seed}
 
-    needs_telling = not env.finds_opengl and (spec is None or spec.renderer)
+    needs_telling = not stock.finds_opengl and (spec is None or spec.renderer)
     variables = {
         "MUJOCO_GL": needs_telling and os.environ.get("MUJOCO_GL"),
-        "PYTHONPATH": not portable and _home(env.module),
+        "PYTHONPATH": not portable and os.pathsep.join(_homes(plugin_for(env).modules())),
     }
     assignments = [f"{name}={shlex.quote(str(value))}" for name, value in variables.items() if value]
     return " ".join([*assignments, _command("lerobot-eval", shown, options)])
@@ -58,18 +58,18 @@ class RolloutCommands:
     real: str
 
 
-def lerobot_rollout_commands(checkpoint: Path, env: EnvRecipe, spec: EnvSpec) -> RolloutCommands | None:
+def lerobot_rollout_commands(checkpoint: Path, env: EnvConfig, spec: EnvSpec) -> RolloutCommands | None:
     """For an SO-101, in units that a real one has. They differ only in the robot, and name the checkpoint as PATH."""
-    if spec.units not in ("degrees", "range"):
+    if not spec.units or spec.units.name == "radians":
         return None
     cameras = {
         camera_name(key): {"type": "opencv", "index_or_path": number, "fps": round(spec.fps)}
         | {"width": _CAMERA_WIDTH, "height": round(_CAMERA_WIDTH * height / width)}
         for number, (key, (height, width, _)) in enumerate(spec.cameras.items())
     }
-    real = {"type": "so101_follower", "port": "PORT", "id": "NAME", "use_degrees": spec.units == "degrees"}
+    real = {"type": "so101_follower", "port": "PORT", "id": "NAME", "use_degrees": spec.units.name == "degrees"}
     real |= {"max_relative_target": _LARGEST_STEP, "cameras": cameras}
-    simulated = {"type": "sim"} | {f"env.{key}": value for key, value in env.lerobot_env.items()}
+    simulated = {"type": "sim"} | {f"env.{key}": value for key, value in plugin_for(env).lerobot_args().env.items()}
 
     def command(robot: dict[str, Any]) -> str:
         options = _backbone_of(checkpoint, Path("PATH")) | {"task": spec.instruction, "fps": round(spec.fps)}
@@ -90,13 +90,11 @@ def _command(program: str, checkpoint: Path, options: dict[str, object]) -> str:
     return shlex.join([program, *flags])
 
 
-def _home(module: str | None) -> str | None:
-    """Where a module is that was only found through the working directory or PYTHONPATH."""
+def _homes(modules: list[str]) -> list[str]:
+    """Where those modules are that were only found through the working directory or PYTHONPATH."""
     folders = [os.path.abspath(folder) for folder in (".", *os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    name = (module or "").partition(".")[0]
-    return next(
-        (folder for folder in folders if name and name != "flowrl" and PathFinder.find_spec(name, [folder])), None
-    )
+    names = {module.partition(".")[0] for module in modules} - {"", "flowrl"}
+    return [folder for folder in dict.fromkeys(folders) if any(PathFinder.find_spec(name, [folder]) for name in names)]
 
 
 def _as_draccus_reads(value: object) -> str:

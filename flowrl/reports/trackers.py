@@ -26,7 +26,7 @@ class _Tracker:
         file = folder / "tracker_id"
         if not steps.start:
             write_atomically(file, secrets.token_hex(4))
-        by_its_path = f"{zlib.crc32(os.fsencode(folder.resolve())):08x}"  # as in the second release
+        by_its_path = f"{zlib.crc32(os.fsencode(folder.resolve())):08x}"  # for a run that has no such file
         self._name = f"{folder.name}-{file.read_text().strip() if file.exists() else by_its_path}"
         self._films = tempfile.TemporaryDirectory()
 

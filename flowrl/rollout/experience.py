@@ -13,7 +13,8 @@ from flowrl.base.batches import Batch
 from flowrl.base.distributed import World
 from flowrl.base.errors import FlowRLError
 from flowrl.base.files import sync
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 
 _PER_ITERATION = 10**12  # row numbers, which are thereby unique in a run
 _PER_RANK = 10**8

@@ -4,7 +4,6 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -14,21 +13,9 @@ from torch import Tensor
 
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
-from flowrl.base.errors import FlowRLError, require_within
+from flowrl.base.errors import FlowRLError
 from flowrl.base.memory import GB
-
-
-@dataclass
-class MemoryConfig:
-    device_gb: float = 2.0  # for stored observations on a GPU; unused on a CPU
-    ram_gb: float = 8.0  # for stored observations in RAM; the rest are read from the run folder
-    micro_batch_gb: float = 2.0  # for the activations of one forward and backward pass
-
-    def __post_init__(self) -> None:
-        require_within("memory", self, device_gb=(0, 10_000), ram_gb=(0, 100_000), micro_batch_gb=(0, 10_000))
-
-    def halved(self) -> "MemoryConfig":
-        return MemoryConfig(self.device_gb / 2, self.ram_gb / 2, self.micro_batch_gb)
+from flowrl.rollout.settings import MemoryConfig
 
 
 class Store[B: Batch]:

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from flowrl.envs.values import SUCCESS_KEYS
+from flowrl.simulation.units import JointUnits
+from flowrl.simulation.values import SUCCESS_KEYS
 
 EnvFactory = Callable[[], gymnasium.Env]
 STATE = "observation.state"
@@ -34,8 +35,7 @@ class EnvSpec:
     skips_drawing: bool = True  # where the env has a way to; if not, that way changes what the policy sees
     instructions: tuple[str, ...] = ()  # all that its episodes may have, where it says
     joint_names: tuple[str, ...] = ()
-    units: str | None = None  # of an SO-101's joints
-    runs_on_arrays: bool = False  # whether `ArmBatch` can play its episodes
+    units: JointUnits | None = None  # of a servo arm's joints, whose actions are then positions
     task_names: tuple[str, ...] = ()  # in a suite
     sign_actions: tuple[int, ...] = ()  # the dimensions of an action of which only the sign counts
 
@@ -95,7 +95,7 @@ class Report:
 
 
 class Simulation(Protocol):
-    """Slots, each of which plays one episode at a time. `EnvPool` has Gymnasium envs, and `ArmBatch` arrays."""
+    """Slots, each of which plays one episode at a time. `EnvPool` has Gymnasium envs, and a plug-in may add its own."""
 
     spec: EnvSpec
     slots: int

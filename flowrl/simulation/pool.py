@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ import psutil
 
 from flowrl.base.errors import FlowRLError
 from flowrl.simulation.contract import Command, EnvFactory, EnvSpec, Report, Reset, Simulation
+from flowrl.simulation.plugin import EnvPlugin
 from flowrl.simulation.worker import Envs, Failure, map_images
 
 log = logging.getLogger(__name__)
@@ -74,12 +74,19 @@ class EnvPool:
     """
 
     def __init__(
-        self, make_env: EnvFactory, slots: int = 64, workers: int = 0, timeout: float = 300, max_restarts: int = 5
+        self,
+        make_env: EnvFactory,
+        slots: int = 64,
+        workers: int = 0,
+        timeout: float = 300,
+        max_restarts: int = 5,
+        plugin: EnvPlugin | None = None,
     ) -> None:
         self.slots = slots
         self.workers = min(workers, slots)
         self.restarts = 0
         self._make_env = make_env
+        self._plugin = plugin
         self._timeout = timeout
         self._max_restarts = max_restarts
         self._unanswered: deque[Mapping[int, Command]] = deque()
@@ -126,16 +133,8 @@ class EnvPool:
 
     def without_rendering(self, task: int | None = None) -> Simulation:
         """The fastest simulation of this env's blind episodes, or of those of one `task` of a suite."""
-        if not self.spec.runs_on_arrays or (task is None and self.spec.task_count > 1):
-            return self
-        from flowrl.simulation.arm_batch import ArmBatch  # which imports MuJoCo
-
-        env: Any = self._make_env().unwrapped
-        if task is None:
-            return ArmBatch(env, env.goal_on_arrays(), self.spec, self.workers)
-        arm = env.member(task)
-        spec = replace(self.spec, max_steps=arm._max_episode_steps)
-        return ArmBatch(arm, arm.goal_on_arrays(), spec, self.workers, spec.task_names[task])
+        faster = self._plugin and self._plugin.fast_simulation(self._make_env, self.spec, task, self.workers)
+        return faster or self
 
     def workers_ram_gb(self) -> float:
         alive = [worker.process.pid for worker in self._workers if worker.process.poll() is None]

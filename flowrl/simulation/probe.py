@@ -10,12 +10,11 @@ import numpy as np
 
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require
-from flowrl.envs.gl import current_renderer
-from flowrl.envs.so101.units import JointUnits
-from flowrl.envs.values import SUCCESS_KEYS, as_flag, success_in
-from flowrl.envs.wrappers import only_limits_time
 from flowrl.simulation.contract import EnvFactory, EnvSpec, Reset
+from flowrl.simulation.gl import current_renderer
 from flowrl.simulation.simulator import Simulator, as_vector, images_in
+from flowrl.simulation.units import JointUnits
+from flowrl.simulation.values import SUCCESS_KEYS, as_flag, success_in
 
 _STARTS = 4
 _NOISE = 0.25  # of a step's time
@@ -73,8 +72,7 @@ def probe(simulator: Simulator) -> EnvSpec:
         sign_actions=tuple(simulator.attribute("sign_actions", ())),
         instructions=tuple(simulator.attribute("task_descriptions", ())),
         joint_names=tuple(map(str, simulator.attribute("joint_names") or ())),
-        units=units.name if isinstance(units := simulator.attribute("units"), JointUnits) else None,
-        runs_on_arrays=_runs_on_arrays(simulator.env),
+        units=units if isinstance(units := simulator.attribute("units"), JointUnits) else None,
         warnings=tuple(filter(None, (*task_warnings, success_warning, _try_seeds(simulator, env_seeds)))),
     )
 
@@ -85,11 +83,6 @@ def _names_at_reset(simulator: Simulator, task_count: int) -> list[str]:
         simulator.reset(Reset(task, blind=True))
         names.append(str(simulator.attribute("task", "") or task))
     return names
-
-
-def _runs_on_arrays(env: gymnasium.Env) -> bool:
-    own_methods = vars(type(env.unwrapped))  # a subclass may step, or tell its state, in a way of its own
-    return "goal_on_arrays" in own_methods and only_limits_time(env) and bool(env.get_wrapper_attr("goal_on_arrays")())
 
 
 def _try_success(simulator: Simulator, action: np.ndarray) -> tuple[set[str], str | None]:

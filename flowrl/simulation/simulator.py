@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from flowrl.base.errors import require
-from flowrl.envs.gl import claim_context
-from flowrl.envs.values import as_array, as_flag, as_image, as_number, success_in
-from flowrl.envs.wrappers import passes_observations
 from flowrl.simulation import snapshots
 from flowrl.simulation.contract import FILM_FPS, Command, EnvFactory, Report, Reset, Snapshot
 from flowrl.simulation.generators import GlobalGenerators
+from flowrl.simulation.gl import claim_context
+from flowrl.simulation.values import as_array, as_flag, as_image, as_number, success_in
+from flowrl.simulation.wrappers import passes_observations
 
 _MAX_FILM_FRAMES = 200  # a longer episode's video runs faster
 _MAX_FILM_SIDE = 400

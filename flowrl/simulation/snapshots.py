@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from flowrl.envs.physics import find_mujoco
-from flowrl.envs.wrappers import inner_envs
+from flowrl.simulation.physics import find_mujoco
+from flowrl.simulation.wrappers import inner_envs
 
 _MODEL_PARTS = ("body_", "jnt_", "dof_", "geom_", "site_", "eq_", "actuator_")  # which a reset may move or randomise
 _LARGEST_ARRAY = 1024  # elements; a larger one is an image

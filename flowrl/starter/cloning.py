@@ -15,9 +15,10 @@ from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.base.devices import has_fast_bf16
 from flowrl.base.distributed import World
 from flowrl.checkpoints.checkpoint import Checkpoint
-from flowrl.data.demonstrations import Demonstration
+from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.experience import Experience
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 from flowrl.starter.cache import BuildCache
 
 _BATCH = 32  # observations
@@ -49,7 +50,7 @@ class CloneSchedule:
 
 def clone(
     checkpoint: Checkpoint,
-    demonstrations: Sequence[Demonstration],
+    demonstrations: Sequence[Trajectory],
     schedule: CloneSchedule,
     cache: BuildCache,
     train_backbone: bool,
@@ -85,7 +86,7 @@ def clone(
 
 
 def _loss(
-    adapter: SmolVLAAdapter, demonstrations: Sequence[Demonstration], schedule: CloneSchedule, cache: BuildCache
+    adapter: SmolVLAAdapter, demonstrations: Sequence[Trajectory], schedule: CloneSchedule, cache: BuildCache
 ) -> FlowMatchingLoss:
     memory = MemoryConfig()
     store: Store[Any]

@@ -8,27 +8,25 @@ from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.utils.constants import ACTION, OBS_STATE
 
 from flowrl.checkpoints.processors import Stats
-from flowrl.data.demonstrations import Demonstration
-from flowrl.simulation.simulator import as_vector, images_in
+from flowrl.data.trajectory import Trajectory
 
 Features = dict[str, dict[str, PolicyFeature]]
 _SMALLEST_SPREAD = 0.02  # as a share of the other columns': one that never varies could not be normalised
 
 
-def features_of(episode: Demonstration) -> Features:
+def features_of(episode: Trajectory) -> Features:
     """As a policy's config declares them."""
-    observation = episode.observations[0]
-    inputs = {OBS_STATE: PolicyFeature(FeatureType.STATE, as_vector(observation["agent_pos"]).shape)}
-    for key, image in images_in(observation).items():
+    inputs = {OBS_STATE: PolicyFeature(FeatureType.STATE, episode.states.shape[1:])}
+    for key, (image,) in episode.images([0]).items():
         inputs[key] = PolicyFeature(FeatureType.VISUAL, (3, *image.shape[:2]))
     action = PolicyFeature(FeatureType.ACTION, episode.actions.shape[1:])
     return {"input_features": inputs, "output_features": {ACTION: action}}
 
 
-def statistics_of(episodes: Sequence[Demonstration]) -> Stats:
+def statistics_of(episodes: Sequence[Trajectory]) -> Stats:
     columns = {
-        OBS_STATE: [as_vector(seen["agent_pos"]) for episode in episodes for seen in episode.observations.values()],
-        ACTION: [episode.actions[step] for episode in episodes for step in episode.observations],
+        OBS_STATE: [episode.states[step] for episode in episodes for step in episode.pictured],
+        ACTION: [episode.actions[step] for episode in episodes for step in episode.pictured],
     }
     stats = {}
     for key, column in columns.items():

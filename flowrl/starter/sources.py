@@ -12,12 +12,12 @@ from flowrl.base.errors import first_few, require
 from flowrl.checkpoints.dataset import TrainingData
 from flowrl.config import build
 from flowrl.data.agreement import fit_to_env, profile_of
-from flowrl.data.demonstrations import Demonstration, demonstrations
-from flowrl.data.recordings import at_rate, open_dataset, read_episodes, read_logs
+from flowrl.data.recordings import loaded, open_dataset, read_trajectories
+from flowrl.data.trajectory import Trajectory
+from flowrl.envs.demonstrations import demonstrations
 from flowrl.envs.so101.units import JOINTS
 from flowrl.simulation.probe import open_env
 from flowrl.simulation.settings import EnvConfig
-from flowrl.simulation.simulator import images_in
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def stride_for(episodes: int) -> int:
 
 def from_env(
     env: EnvConfig, env_seeds: Sequence[int], count: int, aim_error: float, stride: int | None
-) -> list[Demonstration]:
+) -> list[Trajectory]:
     simulator, spec = open_env(build.env_factory(env))
     with closing(simulator):
         require(spec.instruction, "The env has no instruction. Set env.instruction.")
@@ -40,11 +40,10 @@ def from_env(
 
 def from_dataset(
     name: str, count: int | None, stride: int | None, side: int, env: EnvConfig | None = None
-) -> tuple[list[Demonstration], TrainingData]:
+) -> tuple[list[Trajectory], TrainingData]:
     """Its first `count` episodes. With an `env`, they have to agree with that, and are given its units and rate."""
     dataset = open_dataset(name, "dataset")
-    cameras = list(dataset.cameras)
-    logs = read_logs(dataset, cameras)
+    logs = read_trajectories(dataset, list(dataset.cameras), JOINTS, side)
     require((count or 0) <= len(logs), f"{name} has only {len(logs)} episodes. Lower episodes.")
     logs = logs[:count]
     failed = [str(each.episode) for each in logs if not each.success]
@@ -58,9 +57,11 @@ def from_dataset(
         simulator.close()
         logs = fit_to_env(dataset, logs, spec, stats={})
         fps = spec.fps if spec.units else fps
-    require(all(each.instruction for each in logs), f"{name} has lost its instructions. Restore its meta/tasks file.")
-    read = read_episodes(dataset, logs, cameras, stride or stride_for(len(logs)), side)
-    shown = [at_rate(each, fps / dataset.fps) for each in tqdm(read, "Reading", len(logs), mininterval=2)]
+    require(
+        all(all(each.instructions) for each in logs), f"{name} has lost its instructions. Restore its meta/tasks file."
+    )
+    read = loaded(logs, stride or stride_for(len(logs)))
+    shown = [each.at_rate(fps / dataset.fps) for each in tqdm(read, "Reading", len(logs), mininterval=2)]
     require(shown, f"No episode of {name} could be read. Copy it again.")
-    sizes = tuple(image.shape[:2] for image in images_in(shown[0].observations[0]).values())
+    sizes = tuple(images.shape[1:3] for images in shown[0].images([0]).values())
     return shown, replace(profile_of(dataset, logs, JOINTS), fps=fps, image_sizes=sizes)

@@ -1,4 +1,4 @@
-"""Measures a run's policy before, during and after training, and decides what the results show."""
+"""Measures a run's policy before and after training, and writes what the results show."""
 
 import logging
 from collections.abc import Sequence
@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
-from flowrl.base import seeds
+from flowrl.base import memory, seeds
 from flowrl.base.rates import Change, clear_losses, paired_test, unpaired_test
-from flowrl.evaluation.scoring import Evaluation, Score, ScoringConfig, evaluate
-from flowrl.reports.video import film_grid
+from flowrl.evaluation.scoring import Evaluation, Score, evaluate
+from flowrl.evaluation.settings import ScoringConfig
+from flowrl.reports import summary
+from flowrl.reports.plots import plot_tasks
+from flowrl.reports.summary import Summary
 from flowrl.rollout.actors import Actor, FlowActor, StockActor
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.training.progress import Progress
+from flowrl.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
-_CLEAR_DROP = 0.02  # a p-value. The best of several points is partly luck, so the usual 0.05 would cry wolf.
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,13 @@ class Evaluator:
         self,
         player: Player,
         adapter: Adapter,
+        folder: RunFolder,
         config: ScoringConfig,
         progress: Progress,
-        env_fingerprint: str | None = None,
+        env_fingerprint: str | None,
     ) -> None:
+        self._folder = folder
+        self._has_new_baseline = False
         self._env_fingerprint = env_fingerprint
         self._player = player
         self._adapter = adapter
@@ -49,13 +55,17 @@ class Evaluator:
         self._progress = progress
         self._as_trained = FlowActor.of(adapter)
 
-    @property
-    def has_baseline(self) -> bool:
-        """In the present env and on the present test episodes, which a resumed run may have changed."""
-        baseline = self._progress.baseline
-        same_seed = self._progress.first_test_seed in (None, self._config.first_seed)
-        same_env = self._progress.env_fingerprint == self._env_fingerprint
-        return baseline is not None and same_env and baseline.episodes == self._config.episodes and same_seed
+    def renew_baseline(self) -> None:
+        """A resumed run may have another env, or other test episodes."""
+        progress = self._progress
+        if progress.env_fingerprint != self._env_fingerprint:
+            log.warning("Warning: the env's code or files may have changed, so the baseline is measured again.")
+            progress.forget_the_best()
+        same_seed = progress.first_test_seed in (None, self._config.first_seed)
+        same_count = progress.baseline and progress.baseline.episodes == self._config.episodes
+        if not (same_seed and same_count and progress.env_fingerprint == self._env_fingerprint):
+            self.measure_baseline(never)
+            self._has_new_baseline = True
 
     def measure_baseline(self, stop: Stop) -> Score:
         """The adapter has to hold the starting policy."""
@@ -77,30 +87,16 @@ class Evaluator:
             log.info("With zero noise, which needs no RL: %s", progress.zero_noise)
         return progress.baseline
 
-    def validate(self, stop: Stop = never) -> tuple[Evaluation, str | None]:
-        """Play the validation episodes, and note a new best. Also says how success has clearly dropped, if it has.
+    def play_held_out(self, episodes: int, videos: int, stop: Stop = never) -> Evaluation:
+        return self._play(self._as_trained, seeds.VALIDATION[:episodes], stop, videos)
 
-        A drop on one task counts, whatever the others have gained.
-        """
-        progress = self._progress
-        config = self._config
-        held_out = self._play(self._as_trained, seeds.VALIDATION[: config.validation_episodes], stop, config.videos)
-        outcomes = held_out.outcomes.tolist()
-        success = float(held_out.outcomes.mean())
-        harmed = clear_losses(held_out.changes_from(progress.best_outcomes), _CLEAR_DROP)
-        if success >= progress.best_success and not harmed:
-            progress.best_iteration = progress.iteration
-            progress.best_success = success
-            progress.best_outcomes = outcomes
-        shared = min(len(outcomes), len(progress.best_outcomes))
-        if paired_test(outcomes[:shared], progress.best_outcomes[:shared]).is_loss(_CLEAR_DROP):
-            return held_out, f"from {progress.best_success:.0%} to {success:.0%}"
-        return held_out, f"on {', '.join(harmed)}" if harmed else None
-
-    def measure_result(self, stock: StockPolicy, stop: Stop) -> Outcome:
+    def measure_result(self, stop: Stop) -> Outcome:
         progress = self._progress
         test_seeds = self._config.test_seeds
         assert progress.baseline is not None
+        if not progress.iteration:
+            return Outcome(progress.baseline)
+        stock = StockPolicy(self._folder.last, self._adapter)
         after = self._play(StockActor(stock, self._adapter), test_seeds, stop)
         zero_noise = progress.zero_noise
         differs = self._config.as_trained and stock.precision != "fp32"
@@ -112,10 +108,44 @@ class Evaluator:
             harmed=clear_losses(after.changes_from(progress.baseline_outcomes)),
         )
 
-    def video(self) -> bytes:
-        """Of two validation episodes."""
-        played = self._play(self._as_trained, seeds.VALIDATION[:2], never, videos=2)
-        return film_grid([[("", episode)] for episode in played.films])
+    def conclude(self, outcome: Outcome, advice: str | None, best_iteration: int) -> Summary:
+        """Write the run's summary."""
+        progress = self._progress
+        baseline = progress.baseline
+        assert baseline is not None
+        result = Summary(
+            baseline=baseline,
+            zero_noise=progress.zero_noise,
+            **vars(outcome),
+            recommended="last" if outcome.is_better else "start",
+            advice=advice,
+            env_fingerprint=progress.env_fingerprint,
+            iterations=progress.iteration,
+            best_iteration=best_iteration,
+            fallbacks=progress.fallbacks,
+            train_episodes=progress.episodes,
+            physics_episodes=progress.physics_episodes,
+            physics_seconds=progress.physics_seconds,
+            backbone_passes=progress.backbone_passes,
+            evaluation_episodes=progress.evaluation_episodes,
+            wall_seconds=progress.seconds,
+            peak_memory_gb=progress.peak_memory_gb,
+            peak_gpu_memory_gb=memory.peak_gpu_gb(self._adapter.device),
+            noise_scale=progress.noise_scale,
+            faults=progress.faults,
+            history=progress.history,
+        )
+        self._player.world.on_main(lambda: self._folder.write(summary.FILE, result.as_dict()))
+        self._player.world.on_main(lambda: plot_tasks(self._folder.path, baseline, outcome.final))
+        return result
+
+    def saved_summary(self) -> Summary | None:
+        """How a resumed run had ended, if that still holds."""
+        if self._has_new_baseline or not (self._folder.path / summary.FILE).is_file():
+            return None
+        ended = Summary.read(self._folder.path)
+        holds = ended.baseline == self._progress.baseline and ended.iterations == self._progress.iteration
+        return ended if holds else None
 
     def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop, videos: int = 0) -> Evaluation:
         evaluation = evaluate(self._player, actor, env_seeds, videos, stop)
@@ -124,5 +154,5 @@ class Evaluator:
 
 
 def _change(after: Evaluation, before: Score, outcomes: list[bool]) -> Change:
-    """Earlier releases kept only the totals of some scores."""
+    """A migrated run may know only the totals."""
     return paired_test(after.outcomes, outcomes) if outcomes else unpaired_test(after.summary(), before)

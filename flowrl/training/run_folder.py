@@ -18,9 +18,8 @@ import torch
 from flowrl.adapters.base import Adapter
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import LOCK, locked, names_in, sync, write_atomically, writing
-
-RL_STATE = "rl_state.pt"
-FORMAT_VERSION = 3  # the earlier ones lack some fields, which all have defaults
+from flowrl.checkpoints.locate import RL_STATE
+from flowrl.training.migrate import FORMAT_VERSION, migrate
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,6 @@ class Identity:
     """What a run is made of."""
 
     facts: Mapping[str, object] = field(default_factory=dict)  # it resumes only with equal ones
-    older: Mapping[str, object] = field(default_factory=dict)  # the same, in the forms that earlier releases saved
     env_fingerprint: str | None = None  # with another, it resumes, but measures its baseline again
 
 
@@ -66,7 +64,7 @@ class RunFolder:
                 if new and os.listdir(self.path) == [LOCK]:  # the run was refused before it wrote anything
                     shutil.rmtree(self.path)
 
-    def load_state(self, identity: Identity | Mapping[str, object] | None = None) -> dict[str, Any] | None:
+    def load_state(self, identity: Identity) -> dict[str, Any] | None:
         """The training state of `last`, or None if nothing has been saved yet. It has to have this `identity`."""
         if not os.path.lexists(self.last):  # as after a kill, or a copy by a tool that leaves links out
             newest = max((int(name) for name in self._step_names() if name.isdigit()), default=0)
@@ -77,8 +75,7 @@ class RunFolder:
             return None
         state = self.read_state(self.last)
         then = state["identity"]  # a setting that is newer than the run is not in it, and may have any value
-        now = {**identity.older, **identity.facts} if isinstance(identity, Identity) else identity
-        now = then if now is None else now
+        now = identity.facts
         changed = [f"{key} was {then[key]!r}, now {now.get(key)!r}" for key in then if then[key] != now.get(key)]
         require(
             not changed,
@@ -102,7 +99,7 @@ class RunFolder:
             version in range(1, FORMAT_VERSION + 1),
             f"{file} has format version {version}, and this flowrl reads up to {FORMAT_VERSION}. Upgrade flowrl.",
         )
-        return state
+        return migrate(state)
 
     def checkpoints(self) -> int:
         return sum(name.isdigit() for name in self._step_names())
@@ -167,9 +164,3 @@ def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
-
-
-def find_run(checkpoint: Path) -> Path | None:
-    """The run folder that a checkpoint lies in, if any. A copy may hold `last` as a folder instead of a link."""
-    run = checkpoint.parent.parent if checkpoint.parent.name == "steps" else checkpoint.parent
-    return run if (checkpoint / RL_STATE).is_file() and (run / "config.yaml").is_file() else None

@@ -1,48 +1,54 @@
 """The groups of settings that the loop itself reads."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from flowrl.base.errors import require, require_within
-from flowrl.evaluation.scoring import ScoringConfig
-from flowrl.policy.noise.base import NoiseConfig
-from flowrl.rollout.store import MemoryConfig
+from flowrl.base.errors import require
+from flowrl.base.settings import Count, Episodes, Seed, Weight, within
+from flowrl.evaluation.settings import ScoringConfig
+from flowrl.rollout.settings import MemoryConfig
 
 
 @dataclass
 class RunConfig:
-    dir: str | None = None  # unset: a new folder in checkpoints/
-    save_every: int = 1  # iterations
-    keep: int = 2  # the newest checkpoints to keep, besides the best
+    dir: str | None = None
+    """The run's folder. Unset, it is a new one in checkpoints/."""
+    save_every: Count = 1
+    """Iterations between checkpoints."""
+    keep: Count = 2
+    """How many of the newest checkpoints to keep, besides the best."""
     resume: bool = False
+    """Go on with the run in run.dir, with its own settings except those that you name."""
     loggers: list[str] = field(default_factory=lambda: ["tensorboard", "progress_bar"])
+    """Any of tensorboard, progress_bar, trackio and wandb."""
 
     def __post_init__(self) -> None:
-        require_within("run", self, save_every=(1, 1_000_000), keep=(1, 1_000_000))
         require(self.dir or not self.resume, "run.resume=true needs run.dir, the folder of the run to resume.")
 
 
 @dataclass
 class BudgetConfig:
-    iterations: int = 40
-    episodes: int = 192  # per iteration, over all ranks
-    max_faulty_iterations: int = 3  # in a row; one is faulty if it loses most of its episodes or optimiser steps
-    stop_early: bool = True  # after three iterations in which every episode fails, or every one succeeds
-    keep_tasks: list[str] = field(default_factory=list)  # of a suite: not trained, but held to the starting policy
-    keep_episodes: int = 64  # of each of those, which the starting policy plays to show what to keep
-    keep_weight: float = 1.0  # of their loss, beside the algorithm's own
-
-    def __post_init__(self) -> None:
-        require_within(
-            "train", self, iterations=(0, 1_000_000), episodes=(1, 100_000), max_faulty_iterations=(1, 1_000_000)
-        )
-        require_within("train", self, keep_episodes=(1, 100_000), keep_weight=(0, 1000))
+    iterations: Annotated[int, within(0, 1_000_000)] = 40
+    """The coach's default is 12, and imitation's 16. At 0, the policy is only evaluated and saved."""
+    episodes: Episodes = 192
+    """In each iteration's rollout, over all ranks. The coach's and imitation's default is 64."""
+    max_faulty_iterations: Count = 3
+    """The run stops after so many in a row that lose most of their episodes or optimiser steps."""
+    stop_early: bool = True
+    """Stop after three iterations in which every episode fails, or every one succeeds."""
+    keep_tasks: list[str] = field(default_factory=list)
+    """Tasks of a suite that are not trained, but held to the starting policy."""
+    keep_episodes: Episodes = 64
+    """Of each of those, which the starting policy plays to show what to keep."""
+    keep_weight: Weight = 1.0
+    """Of their loss, beside the algorithm's own."""
 
 
 @dataclass
 class LoopConfig:
-    seed: int = 0
+    seed: Seed = 0
+    """Every random number of the run follows from it."""
     train: BudgetConfig = field(default_factory=BudgetConfig)
     eval: ScoringConfig = field(default_factory=ScoringConfig)
-    noise: NoiseConfig = field(default_factory=NoiseConfig)
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     run: RunConfig = field(default_factory=RunConfig)

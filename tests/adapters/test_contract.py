@@ -9,12 +9,9 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from safetensors.torch import load_file, save_file
 
-from flowrl.algorithms.grpo import GRPOConfig
-from flowrl.algorithms.ppo import PPOConfig
+from flowrl.algorithms.settings import GRPOConfig, PPOConfig
 from flowrl.base.errors import FlowRLError
-from flowrl.policy.noise.reinflow import ReinFlowConfig
-from flowrl.policy.noise.sde import SDEConfig
-from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.policy.noise.settings import ReinFlowConfig, SDEConfig, SmoothConfig
 from flowrl.starter.model import write_backbone
 from support.commands import COACH, run_command, toy_arguments, train
 from support.groot import save_groot

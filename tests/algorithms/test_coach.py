@@ -101,7 +101,7 @@ def test_a_stop_is_heard_during_practice_and_loses_nothing(whole, tiny, tmp_path
 def test_a_stop_is_heard_during_validation_which_is_then_made_up_for(tiny, tmp_path):
     whole = train(tiny, tmp_path / "whole", *COACH)
     arguments = toy_arguments(tiny, tmp_path / "run", *COACH)
-    target = "flowrl.training.evaluator.Evaluator.validate"
+    target = "flowrl.training.validation.Validation.run"
     start_process(train_until_signal, arguments, target, 2, signal.SIGTERM).join()
     progress = torch.load(tmp_path / "run/last/rl_state.pt")["progress"]
     assert (progress["iteration"], len(progress["history"])) == (2, 2)
@@ -122,7 +122,7 @@ def test_a_nan_loss_is_left_out_of_the_average(tiny, tmp_path, monkeypatch):
 
 
 def test_a_backbone_that_cannot_be_trained_is_not_recommended():
-    schedule = Schedule(None, max_steps=10)
+    schedule = Schedule(None)
     schedule.successes = [(0.4, 0.98)] * 6
     assert "train_backbone" in schedule.advice(trains_backbone=False, could_train_backbone=True)
     assert "train_backbone" not in schedule.advice(trains_backbone=False, could_train_backbone=False)
@@ -197,7 +197,9 @@ def test_a_stall_is_named_with_its_remedy(tiny, adapter, tmp_path, policy, coach
     config = api.settings(*toy_arguments(tiny, "run", *COACH, *settings))
     with build.pool(config.env) as pool:
         algorithm = build.algorithm(config, adapter, Player(pool), tmp_path)
-    algorithm.load_state_dict(algorithm.state_dict() | {"successes": [(share, coach) for share in policy]})
+    state = algorithm.state_dict()
+    state["teachers"][0]["successes"] = [(share, coach) for share in policy]
+    algorithm.load_state_dict(state)
     assert algorithm.advice() is None if advice is None else advice in algorithm.advice()
 
 
@@ -213,19 +215,19 @@ def test_no_time_is_spent_on_hopeless_episodes_or_on_a_task_that_is_mastered(tmp
     settings = ("algo.practice_rounds=null", "algo.practice_noise=0.1", "env.max_steps=500", "train.iterations=4")
     train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
     assert scalars(tmp_path / "run", "coach/rounds") == [2, 4, 4, 4]
-    assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["limits"]["by_task"][""] <= 8
+    assert torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["teachers"][0]["limits"]["by_task"][""] <= 8
     assert len(scalars(tmp_path / "run", "coach/success")) == 2  # it is not tested again, so nothing is logged
 
 
 def test_episodes_are_limited_as_soon_as_enough_have_succeeded_and_only_once():
-    schedule = Schedule(None, max_steps=500)
+    schedule = Schedule(None)
     for lengths, limit in (([10] * 4, None), ([20] * 5, 40), ([3] * 50, 40)):
         schedule.limit_each_task([Episode(Start(0), 0, success=True, executed=[steps]) for steps in lengths])
         assert schedule.limits.of("") == limit
 
 
 def test_episodes_that_begin_solved_do_not_cut_the_others_short():
-    schedule = Schedule(None, max_steps=176)
+    schedule = Schedule(None)
     schedule.limit_each_task([Episode(Start(0), 0, success=True, executed=[steps]) for steps in [8] * 19 + [100] * 9])
     assert schedule.limits.of("") >= 100
 
@@ -234,7 +236,7 @@ def test_a_long_task_is_not_cut_short_by_an_easy_one(tmp_path):
     stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
     settings = ("env.id=support.toy:NearAndFar-v0", "algo.practice_noise=0.1", "train.episodes=16")
     train(save_smolvla(tmp_path / "start", stats=stats), tmp_path / "run", *SHORT, *settings)
-    limits = torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["limits"]["by_task"]
+    limits = torch.load(tmp_path / "run/last/rl_state.pt")["learner"]["teachers"][0]["limits"]["by_task"]
     assert limits["near"] <= 8
     assert limits.get("far", 40) > 20
     assert scalars(tmp_path / "run", "train/success") == scalars(tmp_path / "run", "coach/success") == [1, 1, 1]

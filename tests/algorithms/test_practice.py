@@ -9,8 +9,8 @@ import torch
 
 from flowrl import api
 from flowrl.algorithms.coach.actors import Practised, TeacherActor
-from flowrl.algorithms.coach.learner import Learner, Transitions
 from flowrl.algorithms.coach.practice import Practice
+from flowrl.algorithms.coach.residual_ppo import ResidualPPO, Transitions
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher
 from flowrl.algorithms.policy_gradient.advantages import gae
@@ -46,7 +46,7 @@ def arm():
     config = api.settings("env=so101_pick", "env.workers=0", "env.batch=2")
     with build.pool(build.env_for(config.env, config.policy)) as pool:
         adapter = build.adapter(config.policy, pool.spec)
-        schedule = Schedule(None, pool.spec.max_steps)
+        schedule = Schedule(None)
         schedule.limits = TimeLimits(others=5 * adapter.executed)
         teacher = Teacher(6 + pool.spec.privileged_size + 8, 6, adapter.executed, 6)
         yield teacher, adapter, Player(pool).for_practice(), schedule
@@ -57,7 +57,7 @@ def test_failures_are_tried_again_from_before_the_blamed_decision_and_counted_ap
     practice = Practice(teacher, adapter, player, schedule, episodes=5, seed=0)
     practice.successes = [0.0]
     blame = torch.tensor([0.0, 0, 0, -1, 0])
-    monkeypatch.setattr(practice._learner, "update", lambda rows, _: blame.repeat(len(rows))[: len(rows)])
+    monkeypatch.setattr(practice._ppo, "update", lambda rows, _: blame.repeat(len(rows))[: len(rows)])
     played = []
     play = player.play
     monkeypatch.setattr(player, "play", lambda *a, **k: played.append(play(*a, **k)) or played[-1])
@@ -86,7 +86,7 @@ def test_only_a_retry_is_abandoned_and_only_when_the_critic_is_sure(arm, monkeyp
 @pytest.mark.parametrize(("curve", "rounds"), [([0.5, 0.8, 0.95], 3), ([0.5] * 50, 12), (np.arange(50) / 60, 40)])
 def test_the_first_practice_ends_when_the_teacher_is_good_or_has_stopped_improving(curve, rounds):
     record = []
-    for _ in Schedule(None, max_steps=10).rounds(record):
+    for _ in Schedule(None).rounds(record):
         record.append(curve[len(record)])
     assert len(record) == rounds
 
@@ -95,7 +95,7 @@ def test_an_action_of_which_only_the_sign_counts_is_explored_more():
     teacher = Teacher(inputs=10, state_size=2, positions=4, joints=3, sign_actions=[2])
     teacher.sigma.fill_(0.04)
     inputs = torch.zeros(1, 10)
-    shift = teacher(inputs, torch.tensor([[1.0, 1, 1, 0, 0, 0]])) - teacher.base(inputs)
+    shift = teacher(inputs, torch.tensor([[1.0, 1, 1, 0, 0, 0]])) - teacher.base_chunk(inputs)
     assert shift[0, -1].tolist() == pytest.approx([0.04, 0.04, 0.15])
 
 
@@ -118,7 +118,7 @@ def test_a_good_clone_is_kept_and_practises_little_and_otherwise_the_last_is(arm
 
 @pytest.mark.parametrize("rounds_so_far", [2, 9, 10])
 def test_a_weak_teacher_goes_on_practising_however_short_its_record(rounds_so_far):
-    schedule = Schedule(None, max_steps=10)
+    schedule = Schedule(None)
     schedule.successes = [(0.5, 0.8)]
     assert len(list(schedule.rounds(np.linspace(0.5, 0.9, rounds_so_far).tolist()))) == 6
 
@@ -138,7 +138,7 @@ def test_a_resumed_teacher_still_learns_from_its_earlier_episodes(arm, monkeypat
     first.round(np.random.default_rng(0))
     resumed.load_state_dict(first.state_dict())
     seen = []
-    monkeypatch.setattr(resumed._learner, "update", lambda rows, _: seen.append(rows) or torch.zeros(len(rows)))
+    monkeypatch.setattr(resumed._ppo, "update", lambda rows, _: seen.append(rows) or torch.zeros(len(rows)))
     resumed.round(np.random.default_rng(1))
     assert seen[0].is_last.sum() == 4
 
@@ -146,7 +146,7 @@ def test_a_resumed_teacher_still_learns_from_its_earlier_episodes(arm, monkeypat
 @pytest.mark.parametrize(("success", "kept"), [(True, 0.99), (False, 1)])
 def test_a_weight_that_no_gradient_holds_decays_but_only_while_there_is_success_to_learn_from(success, kept):
     teacher = Teacher(inputs=1, state_size=1, positions=1, joints=1)
-    unused = teacher.correction[0].weight  # its input is always zero
+    unused = teacher.residual[0].weight  # its input is always zero
     before = unused.detach().clone()
-    Learner(teacher).update(Transitions.of([episode(3, success), episode(3)], chunk=4), np.random.default_rng(0))
+    ResidualPPO(teacher).update(Transitions.of([episode(3, success), episode(3)], chunk=4), np.random.default_rng(0))
     torch.testing.assert_close(unused, kept * before, rtol=1e-3, atol=0)

@@ -7,10 +7,10 @@ import torch
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms.distillation.continuation import continued
-from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions, Origin
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.base.distributed import World
-from flowrl.rollout.store import MemoryConfig
+from flowrl.rollout.settings import MemoryConfig
 from flowrl.simulation.contract import STATE, Reset
 from flowrl.simulation.pool import EnvPool
 from support.commands import COACH, run_command, toy_arguments, train
@@ -22,11 +22,12 @@ def make_open():
 
 
 def test_a_label_goes_on_with_those_of_its_own_successful_episode():
-    seed, executed, reward = torch.tensor(
+    episode, executed, reward = torch.tensor(
         [[7, 7, 7, 8, 8, 9, 9, 7], [2, 2, 1, 2, 2, 0, 0, 2], [1, 1, 1, 0, 0, 1, 1, 1]]
     )
+    origin = torch.where(executed > 0, Origin.POLICY, Origin.RECORDING)
     chunks = torch.arange(16.0).view(8, 2, 1)
-    decisions = Decisions(torch.arange(8), chunks, chunks, executed, reward, seed)
+    decisions = Decisions(torch.arange(8), chunks, chunks, executed, reward, episode, episode, origin)
     longer, lengths = continued(decisions, chunks, torch.full((8,), 2), positions=5)
     assert lengths.tolist() == [5, 4, 2, 2, 2, 2, 2, 2]
     assert longer[:2, :, 0].tolist() == [[0, 1, 2, 3, 4], [2, 3, 4, 5, 6]]
@@ -38,7 +39,9 @@ def test_short_labels_take_fewer_positions_and_give_the_same_gradient(tiny, tmp_
     whole = adapter.over_the_whole_chunk()
     dataset = AggregatedDataset(adapter, ["observation.images.top"], MemoryConfig(), tmp_path, World(), 1)
     dataset.experience.begin(0)
-    rows = torch.tensor([stored.row for stored in dataset.store(*observations(adapter, 4), np.zeros((4, 1)))])
+    rows = torch.tensor(
+        [stored.row for stored in dataset.store(*observations(adapter, 4), np.zeros((4, 1)), Origin.POLICY)]
+    )
     chunks = torch.randn(4, 6, 2, generator=torch.Generator().manual_seed(0))
     labels = Labels(rows, chunks, length=torch.tensor([4, 6, 2, 5]), priority=torch.ones(4))
 

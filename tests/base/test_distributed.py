@@ -80,7 +80,7 @@ def test_slurm_tasks_become_ranks():
 
 
 def test_a_ranks_number_does_not_choose_the_egl_device(monkeypatch):
-    from flowrl.simulation.settings import SO101Config
+    from flowrl.envs.so101.settings import SO101Config
 
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.delenv("MUJOCO_EGL_DEVICE_ID", raising=False)

@@ -10,11 +10,11 @@ from huggingface_hub.utils import filter_repo_objects
 from lerobot.processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
 from safetensors.torch import load_file, save_file
 
-from flowrl.adapters.loading import PolicyConfig
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
-from flowrl.simulation.settings import SO101Config
+from flowrl.envs.so101.settings import SO101Config
 from support.commands import run_command, toy_arguments
 from support.models import flowrl_actions, latent, load, observations, save_smolvla, stock_actions, unit_stats
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from flowrl.config import build
-from flowrl.simulation.settings import GymConfig
+from flowrl.envs.gym.settings import GymConfig
 from flowrl.training.preflight import software_rendering_warning
 from support.commands import run_command, toy_arguments
 from support.models import save_smolvla, unit_stats

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from flowrl import api, compare
+from flowrl import api
 from flowrl.base.errors import FlowRLError
+from flowrl.commands import compare
 from flowrl.config import cli
-from flowrl.config.schema import TrainingConfig
 from support.commands import run_command, toy_arguments
 from support.processes import exit_with_command, start_process
 
@@ -67,7 +67,7 @@ def test_runs_that_start_together_get_a_line_each(monkeypatch):
 
     monkeypatch.setattr("subprocess.run", lambda command, **_: subprocess.CompletedProcess(command, 1))
     with contextlib.redirect_stdout(TakingTurns()) as output, pytest.raises(FlowRLError, match="did not finish"):
-        compare.compare(compare.CompareConfig(["mine: algo=ppo"], seeds=[0, 1], parallel=2))
+        compare.run(compare.CompareConfig(["mine: algo=ppo"], seeds=[0, 1], parallel=2))
     assert sorted(output.getvalue().splitlines()) == ["Training mine, seed 0", "Training mine, seed 1"]
 
 
@@ -82,7 +82,7 @@ def test_a_preset_keeps_the_shared_budget_and_a_changed_one_gets_no_stale_result
     preset.write_text("# @package _global_\ntrain: {iterations: 99}\n")
     recipe = "mine: --config-dir mine preset=mine algo=coach"
     (job,) = compare.plan(compare.CompareConfig([recipe], seeds=[0]), Path("out"))
-    assert cli.parse("train", TrainingConfig, job.arguments).train == api.settings().train
+    assert cli.parse("train", job.arguments).train == api.settings().train
 
     def forked(command, **_):
         process = start_process(exit_with_command, "train", command[3:])

@@ -115,8 +115,8 @@ def test_a_full_disk_is_one_line_with_the_path(run, refused):
 
 def test_export_refusals(run, tiny, tmp_path, refused):
     assert "name the env" in refused("export", f"policy.path={tiny}")
-    assert "Add upload=true" in refused("export", "repo_id=me/pick")
-    assert "owner/name" in refused("export", "upload=true")
+    assert "Add upload=true" in refused("export", f"policy.path={run}", "repo_id=me/pick")
+    assert "owner/name" in refused("export", f"policy.path={run}", "upload=true")
     assert "not empty" in refused("export", f"policy.path={run}", f"dir={run}")
     assert "another architecture" in refused("export", f"policy.path={run}", "baseline=starter")
 

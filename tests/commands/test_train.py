@@ -8,10 +8,10 @@ import yaml
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from flowrl.config import build
-from flowrl.evaluation.scoring import ScoringConfig
+from flowrl.checkpoints.locate import starter_folder
+from flowrl.envs.so101.settings import SO101Config
+from flowrl.evaluation.settings import ScoringConfig
 from flowrl.reports.lerobot_command import lerobot_eval_command
-from flowrl.simulation.settings import SO101Config
 from support.commands import run_command, toy_arguments, train
 from support.models import flowrl_actions, load
 
@@ -28,7 +28,7 @@ def test_what_a_run_leaves(tiny, tmp_path, capsys):
     assert list(held_out) == [0, 2, 4]
     assert held_out[int((run / "best").resolve().name)] == max(held_out.values())
     assert set((run / "steps").iterdir()) == {(run / "last").resolve(), (run / "best").resolve()}
-    assert torch.load(run / "last/rl_state.pt", weights_only=True)["format_version"] == 3
+    assert torch.load(run / "last/rl_state.pt", weights_only=True)["format_version"] == 4
     assert yaml.safe_load((run / "config.yaml").read_text())["env"]["instruction"] == 'Prends le "cube": l\'été, $HOME'
 
     events = EventAccumulator(str(run)).Reload()
@@ -78,7 +78,7 @@ def test_multirun_gives_each_job_a_folder(tiny, tmp_path):
 )
 def test_help(name, capsys):
     assert run_command(name, ["--help"]) == 0
-    assert "== Config ==" in capsys.readouterr().out
+    assert f"== flowrl.{name} ==" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_lerobot_reads_the_printed_command_as_it_was_meant(tmp_path):
 
     text, poses = 'Prends le "cube": l\'été #1; $(rm x)', {"front": {"fovy": 60}}
     env = SO101Config(instruction=text, camera_poses=poses, image_size=[48, 96], cameras=["wrist"], units="range")
-    flags = shlex.split(lerobot_eval_command(tmp_path, build.recipe(env), 4, ScoringConfig()))
+    flags = shlex.split(lerobot_eval_command(starter_folder(), env, ScoringConfig()))
     ours = [flag.replace("--env.", "--") for flag in flags if flag.startswith("--env.")][2:]
     parsed = draccus.parse(SO101EnvConfig, args=ours)
     assert (parsed.instruction, parsed.camera_poses, parsed.cameras, parsed.units) == (text, poses, ["wrist"], "range")

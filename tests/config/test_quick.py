@@ -1,24 +1,25 @@
-import json
 import subprocess
 import sys
-from importlib import resources
 from pathlib import Path
 
 import pytest
 
 from flowrl import api
 from flowrl.base.errors import FlowRLError
-from flowrl.config.index import index
+from flowrl.config import reference
 
 
-def test_the_index_is_fresh():
-    stored = json.loads(resources.files("flowrl.conf").joinpath("index.json").read_bytes())
-    assert stored == index(), "Run python -m flowrl.config.index"
+def test_the_reference_page_is_fresh():
+    stored = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert stored == f"{reference.page()}\n", "Run python -m flowrl.config.reference > docs/settings.md"
 
 
 @pytest.mark.parametrize(
     ("argument", "code", "answer"),
-    [("--help", 0, "kl_target"), ("train.iteration=3", 2, "The nearest is train.iterations;")],
+    [
+        ("--help", 0, "algo.practice_episodes=128  (2 to 100,000)\n    Episodes in each round"),
+        ("train.iteration=3", 2, "The nearest is train.iterations;"),
+    ],
 )
 def test_help_and_a_misspelt_setting_need_no_torch(argument, code, answer):
     done = subprocess.run(

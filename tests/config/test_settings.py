@@ -10,7 +10,6 @@ import yaml
 
 from flowrl import api
 from flowrl.base.errors import FlowRLError
-from flowrl.config import compose
 from flowrl.config.schema import write_run
 from support.commands import run_command, stock, toy_arguments, train
 
@@ -65,11 +64,14 @@ def test_nested_values_keep_their_types_and_text_stays_text():
     assert (env.kwargs, env.instruction) == ({"size": 3, "a": 1, "path": 2.5, "name": "café (1)"}, "12")
 
 
-def test_a_sweep_does_not_split_a_sentence():
-    sentence = "env.instruction=Lift it, gently"
-    assert list(compose.sweep([sentence, "seed=1,2"])) == [(sentence, "seed=1"), (sentence, "seed=2")]
-    swept = [api.settings(*job).env.instruction for job in compose.sweep(["env.instruction='Up, now','Down'"])]
-    assert swept == ["Up, now", "Down"]
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("Lift it, gently", ["Lift it, gently"]), ("'Up, now','Down'", ["Up, now", "Down"])]
+)
+def test_a_sweep_does_not_split_a_sentence(monkeypatch, typed, meant):
+    jobs = []
+    monkeypatch.setattr("flowrl.commands.check.run", lambda config: jobs.append((config.env.instruction, config.seed)))
+    assert run_command("check", ["--multirun", f"env.instruction={typed}", "seed=1,2"]) == 0
+    assert jobs == [(instruction, seed) for instruction in meant for seed in (1, 2)]
 
 
 def test_hydras_other_flags_still_work(capsys):
@@ -151,3 +153,11 @@ def test_the_full_size_preset_follows_the_algorithm_and_a_resumed_run_keeps_what
     write_run(tmp_path, then)
     now = api.settings("algo=coach", "preset=full_size", f"run.dir={tmp_path}", "run.resume=true")
     assert (now.algo, now.policy, now.train) == (then.algo, then.policy, then.train)
+
+
+def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
+    Path("mine/preset").mkdir(parents=True)
+    Path("mine/preset/big.yaml").write_text("# @package _global_\ndefaults: [full_size, _self_]\nenv: {batch: 5}\n")
+    ours = api.settings("preset=big", "algo=coach", config_dir="mine")
+    assert (ours.algo, ours.env.batch) == (api.settings("preset=full_size", "algo=coach").algo, 5)
+    assert api.settings("preset=big", config_dir="mine").algo.lr == 2e-5

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
-from flowrl.adapters.loading import PolicyConfig
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.locate import starter_folder
 from flowrl.config import build
+from flowrl.envs.so101.settings import SO101Config
 from flowrl.envs.so101.units import arm_units
-from flowrl.simulation.settings import SO101Config
 from support import datasets
 from support.commands import run_command
 

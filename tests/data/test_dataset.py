@@ -5,7 +5,8 @@ import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from flowrl.base.errors import FlowRLError
-from flowrl.data.recordings import open_dataset, read_episodes, read_logs
+from flowrl.data.recordings import loaded, open_dataset, read_trajectories
+from flowrl.envs.so101.units import JOINTS
 from support import datasets
 from support.datasets import CAMERAS
 
@@ -17,13 +18,13 @@ def _no_hub(monkeypatch):
 
 def read(root, cameras=CAMERAS, stride=20):
     dataset = open_dataset(str(root), "dataset")
-    logs = read_logs(dataset, cameras)
-    return [log.episode for log in logs], list(read_episodes(dataset, logs, cameras, stride))
+    logs = read_trajectories(dataset, cameras, JOINTS)
+    return [log.episode for log in logs], list(loaded(logs, stride))
 
 
 def assert_same(ours, theirs):
     for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_equal(vars(one), vars(other))
+        np.testing.assert_equal(*(vars(each) | {"videos": each.images(each.pictured)} for each in (one, other)))
 
 
 @pytest.mark.parametrize(("video", "stride"), [(True, 3), (True, 31), (False, 7)])
@@ -31,12 +32,14 @@ def test_it_reads_what_lerobot_reads(recorded, tmp_path, video, stride):
     root = recorded if video else datasets.record(tmp_path / "images", video=False, episodes=2)
     first, second, *_ = read(root, stride=stride)[1]
     theirs = LeRobotDataset("local/test", root)
-    assert list(second.observations) == [0, *range(1, len(second.actions), stride)]
-    for step, seen in second.observations.items():
+    assert second.pictured == [0, *range(1, len(second.actions), stride)]
+    for step in second.pictured:
         item = theirs[len(first.actions) + step]
-        np.testing.assert_array_equal(seen["pixels"]["wrist"], (255 * item[CAMERAS[1]]).round().permute(1, 2, 0))
+        np.testing.assert_array_equal(
+            second.images([step])[CAMERAS[1]][0], (255 * item[CAMERAS[1]]).round().permute(1, 2, 0)
+        )
         np.testing.assert_array_equal(second.actions[step], item["action"])
-        assert second.instruction == item["task"]
+        assert second.instructions[step] == item["task"]
 
 
 def add_strays(root):

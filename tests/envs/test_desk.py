@@ -10,8 +10,8 @@ import yaml
 from PIL import Image
 
 from flowrl.base.errors import FlowRLError
-from flowrl.data.demonstrations import demonstrate
-from flowrl.envs.so101.randomize import Randomization
+from flowrl.envs.demonstrations import demonstrate
+from flowrl.envs.so101.settings import Randomization
 
 SENSIBLE = yaml.safe_load(files("flowrl.conf").joinpath("randomize/sensible.yaml").read_text())
 
@@ -31,7 +31,7 @@ def episode(env, seed):
 
 
 def test_the_preset_sets_every_range():
-    assert list(SENSIBLE) == [field.name for field in fields(Randomization)]
+    assert set(SENSIBLE) == {field.name for field in fields(Randomization)}
 
 
 @pytest.mark.parametrize("name", SENSIBLE)

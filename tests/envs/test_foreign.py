@@ -7,10 +7,10 @@ import pytest
 from flowrl.api import settings
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
-from flowrl.data.demonstrations import demonstrate
-from flowrl.envs.keys import joined, named_parts
-from flowrl.envs.mapped import MappedEnv
-from flowrl.envs.suite import LeRobotSuite
+from flowrl.envs.demonstrations import demonstrate
+from flowrl.envs.foreign.keys import joined, named_parts
+from flowrl.envs.gym.env import MappedEnv
+from flowrl.envs.lerobot.env import LeRobotSuite
 from flowrl.simulation.contract import Reset
 from flowrl.simulation.pool import EnvPool
 from flowrl.simulation.probe import open_env

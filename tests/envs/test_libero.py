@@ -10,11 +10,11 @@ from lerobot.policies.factory import make_pre_post_processors
 
 import libero_step
 from flowrl import api
-from flowrl.config import build
-from flowrl.data.demonstrations import demonstrate
+from flowrl.envs.demonstrations import demonstrate
 from flowrl.envs.libero.env import LiberoSuite
 from flowrl.envs.libero.install import fetch_scenes
 from flowrl.reports.summary import Summary
+from flowrl.simulation.plugin import plugin_for
 from flowrl.simulation.simulator import Simulator
 from flowrl.starter.model import small_smolvla
 from models import BACKBONE, SMOLVLA
@@ -110,12 +110,13 @@ def test_the_script_does_the_tasks_of_libero_object():
     env = LiberoSuite({"task": "libero_object", "task_ids": [0, 1, 2]}, look="lean")
     shown = [demonstrate(env, seed, stride=1000) for seed in range(3)]
     assert [each.success for each in shown] == [True] * 3
-    assert [each.instruction for each in shown] == env.task_descriptions
+    assert [each.instructions[0] for each in shown] == env.task_descriptions
 
 
 def test_other_options_go_through_lerobots_own_env():
     env = api.settings("env=libero", "+env.options.control_mode=absolute").env
-    assert build.recipe(env).make_env.func is not LiberoSuite
+    assert plugin_for(env).lerobot_args().env["type"] == "libero"
+    assert not isinstance(plugin_for(env).make(), LiberoSuite)
 
 
 @pytest.mark.parametrize("look", ["stock", "lean"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from flowrl.base.errors import FlowRLError
-from flowrl.envs.so101.goals import HOLD_STEPS
+from flowrl.envs.so101.tasks.goals import HOLD_STEPS
 from support.tasks import CUBE, HERE, LIFT, THERE, make, successes, write
 
 DRAWER = {"shape": "drawer", "size": [0.08, 0.1, 0.045], "start": {"x": 0.3, "y": [0.02, 0.05]}}

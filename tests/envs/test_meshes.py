@@ -1,7 +1,7 @@
 import mujoco
 import numpy as np
 
-from flowrl.envs.meshes import coarsen
+from flowrl.envs.foreign.meshes import coarsen
 from flowrl.envs.rendering import Renderer
 
 BALL = """<mujoco><asset><mesh name="ball" builtin="sphere" params="4" scale=".1 .1 .1"/></asset><worldbody>

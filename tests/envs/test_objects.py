@@ -9,8 +9,9 @@ import trimesh
 from PIL import Image
 
 from flowrl.base.errors import FlowRLError
-from flowrl.envs.so101 import meshes, photographs
+from flowrl.envs.so101 import photographs
 from flowrl.envs.so101.extents import disagreement
+from flowrl.envs.so101.tasks import meshes
 from support.tasks import CUBE, HERE, make, successes, write
 
 SIDES = np.array([0.025, 0.02, 0.03])

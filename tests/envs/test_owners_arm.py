@@ -7,12 +7,12 @@ from PIL import Image
 
 from flowrl import api
 from flowrl.base.errors import FlowRLError
-from flowrl.data.demonstrations import demonstrate
+from flowrl.envs import file_of_task
+from flowrl.envs.demonstrations import demonstrate
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import solve_pose
-from flowrl.simulation.recipes import so101_recipe
 
-PICK = so101_recipe(api.settings().env).make_env().spec.kwargs["task"]
+PICK = str(file_of_task("so101_pick"))
 REALISTIC = api.settings("desk=realistic").env.desk
 TOP = {"position": [0.2, 0, 0.6], "target": [0.2, 0, 0], "up": [-1, 0, 0]}
 
@@ -44,7 +44,7 @@ def test_it_starts_folded_even_beyond_the_makers_ranges_and_never_inside_the_tab
     for seed in range(10):
         state = env.reset(seed=seed)[0]["agent_pos"]
         np.testing.assert_allclose(state[:3], folded[:3], atol=1.01)
-        assert not env.watchdog.arm_touches()
+        assert not env.arm_touches()
         np.testing.assert_allclose(hold(env, state, 10), state, atol=0.5)
 
 
@@ -143,7 +143,7 @@ def test_the_scripted_expert_copes_with_the_realistic_arm():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"desk": {"first_pose": [0, 0, 0]}}, "six angles"),
+        ({"desk": {"first_pose": [0, 0, 0]}}, "Six angles"),
         ({"desk": {"stiffness": [10, "soft", 10, 10, 10, 10]}}, "one number, or six"),
         ({"desk": {"stiffness": float("nan")}}, "one number, or six"),
         ({"desk": {"backgrounds": {"wrist": "a.png"}}}, "on the table"),

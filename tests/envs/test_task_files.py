@@ -5,8 +5,8 @@ import pytest
 import trimesh
 
 from flowrl.base.errors import FlowRLError
-from flowrl.data.demonstrations import demonstrate
-from flowrl.envs.so101.task_file import read_task
+from flowrl.envs.demonstrations import demonstrate
+from flowrl.envs.so101.tasks.task_file import read_task
 from support.commands import run_command
 from support.tasks import CUBE, HERE, LIFT, THERE, make, successes, write
 

@@ -5,9 +5,10 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowrl.data.demonstrations import demonstrate
+from flowrl.envs.demonstrations import demonstrate
 from flowrl.envs.so101.scene import arm_spec
-from flowrl.envs.so101.units import UNITS, JointUnits
+from flowrl.envs.so101.units import arm_units
+from flowrl.simulation.units import UNITS
 
 TASKS = ["SO101Pick", "SO101PickColor", "SO101Place", "SO101Stack", "SO101Push"]
 LIMITS = arm_spec().compile().jnt_range
@@ -148,17 +149,15 @@ def test_randomisation_follows_the_seed_and_keeps_the_start():
 
 def test_units_are_lerobots():
     angles = np.array([np.pi / 2, 0, -1.69, 0, 0, LIMITS[5, 1]])
-    np.testing.assert_allclose(
-        JointUnits("degrees", LIMITS).from_radians(angles), [90, 0, -96.83, 0, 0, 100], atol=0.01
-    )
+    np.testing.assert_allclose(arm_units("degrees").from_radians(angles), [90, 0, -96.83, 0, 0, 100], atol=0.01)
     expected = [[-100] * 5 + [0], [100] * 6]
-    np.testing.assert_allclose(JointUnits("range", LIMITS).from_radians(LIMITS.T), expected, atol=1e-4)
-    np.testing.assert_allclose(JointUnits("radians", LIMITS).from_radians(angles), angles, atol=1e-6)
+    np.testing.assert_allclose(arm_units("range").from_radians(LIMITS.T), expected, atol=1e-4)
+    np.testing.assert_allclose(arm_units("radians").from_radians(angles), angles, atol=1e-6)
 
 
 @given(st.sampled_from(UNITS), st.lists(st.floats(-3, 3), min_size=6, max_size=6))
 def test_units_convert_back(name, angles):
-    units = JointUnits(name, LIMITS)
+    units = arm_units(name)
     np.testing.assert_allclose(units.to_radians(units.from_radians(np.array(angles))), angles, atol=1e-5)
 
 

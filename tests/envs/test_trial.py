@@ -26,7 +26,7 @@ def unrendered(file):
 def test_an_object_in_a_fixed_ones_place_is_sampled_again():
     bowl = BOWL | {"start": {"x": 0.17, "y": 0.125}}
     env = unrendered(write(CUBE | {"start": STOCK}, {"object": "thing", "inside": "bowl"}, {"bowl": bowl}))
-    hard = [seed for seed in range(200) if env.reset(seed=seed) and env._task.samples_taken > 1000]
+    hard = [seed for seed in range(200) if env.reset(seed=seed) and env.definition.samples_taken > 1000]
     assert hard
     for seed in hard:
         env.reset(seed=seed)
@@ -38,7 +38,7 @@ def test_initial_states_that_meet_the_goal_are_sampled_again_with_a_warning():
     file = write(CUBE | {"start": STOCK}, {"object": "thing", "near": "mark", "within": 0.05}, {"mark": mark})
     assert "initial states meet the goal" in tried(file)[0]
     env = unrendered(file)
-    assert not any(env.reset(seed=seed) and env._task.goal_met(env) for seed in range(50))
+    assert not any(env.reset(seed=seed) and env.definition.goal_met(env) for seed in range(50))
 
 
 def into(holder):

@@ -6,8 +6,9 @@ from lerobot.inference.factory import RTCInferenceConfig
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.errors import FlowRLError
-from flowrl.evaluation.deployed import DeploymentConfig, deployed_actor
+from flowrl.evaluation.deployed import deployed_actor
 from flowrl.evaluation.scoring import evaluate
+from flowrl.evaluation.settings import DeploymentConfig
 from flowrl.rollout.player import Player
 from flowrl.simulation.pool import EnvPool
 from support.commands import run_command

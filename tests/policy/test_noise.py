@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
 from flowrl.policy.noise.base import cosine_basis
-from flowrl.policy.noise.reinflow import ReinFlowConfig
-from flowrl.policy.noise.sde import SDEConfig
-from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.policy.noise.settings import ReinFlowConfig, SDEConfig, SmoothConfig
 from support.models import flow, observations
 
 

@@ -8,11 +8,12 @@ import pytest
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError
 from flowrl.envs.so101.env import SO101Env
-from flowrl.evaluation.scoring import ScoringConfig, evaluate
+from flowrl.evaluation.scoring import evaluate
+from flowrl.evaluation.settings import ScoringConfig
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
-from flowrl.rollout.store import MemoryConfig
+from flowrl.rollout.settings import MemoryConfig
 from flowrl.simulation.pool import EnvPool
 from support.models import flow, load
 from support.rollouts import explore

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from flowrl.adapters.prefix import Prefix
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 
 
 def random_prefix(count, tokens, dtype):

@@ -14,11 +14,12 @@ from lerobot.envs import EnvConfig
 from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.config import build
+from flowrl.envs.gym.settings import GymConfig
+from flowrl.envs.lerobot.settings import LeRobotConfig
 from flowrl.envs.lerobot_configs import MappedEnvConfig
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
 from flowrl.simulation.pool import EnvPool
-from flowrl.simulation.settings import GymConfig, LeRobotConfig
 from support.commands import run_command, toy_arguments
 from support.habits import HARMLESS
 from support.processes import start_process, wait_for

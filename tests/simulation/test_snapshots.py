@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from flowrl.envs.suite import LeRobotSuite
+from flowrl.envs.lerobot.env import LeRobotSuite
 from flowrl.rollout.actors import Recorded
 from flowrl.rollout.player import Player, TimeLimits
 from flowrl.rollout.records import Start

@@ -10,7 +10,7 @@ import pandas as pd
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from flowrl.data.demonstrations import demonstrate
+from flowrl.envs.demonstrations import demonstrate
 from flowrl.envs.so101.units import JOINTS
 
 CAMERAS = ["observation.images.front", "observation.images.wrist"]
@@ -29,10 +29,10 @@ def record(root, video=True, episodes=3):
     encoder = RGBEncoderConfig("h264", preset="ultrafast")
     dataset = LeRobotDataset.create("local/test", 30, features, root, use_videos=video, rgb_encoder=encoder)
     for shown in map(_picking, range(episodes)):
-        for step, seen in shown.observations.items():
-            frame = {f"observation.images.{name}": image for name, image in seen["pixels"].items()}
-            frame |= {"observation.state": seen["agent_pos"], "action": shown.actions[step]}
-            dataset.add_frame(frame | {"task": shown.instruction})
+        for step in range(len(shown)):
+            frame = {camera: images[0] for camera, images in shown.images([step]).items()}
+            frame |= {"observation.state": shown.states[step], "action": shown.actions[step]}
+            dataset.add_frame(frame | {"task": shown.instructions[step]})
         dataset.save_episode(parallel_encoding=False)
     dataset.finalize()
     return root

@@ -5,9 +5,10 @@ import torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
-from flowrl.adapters.loading import PolicyConfig, load_adapter
+from flowrl.adapters.loading import load_adapter
+from flowrl.adapters.settings import PolicyConfig
 from flowrl.config import build
-from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.policy.noise.settings import SmoothConfig
 from flowrl.starter.model import small_smolvla, write_backbone
 from support.toy import INSTRUCTIONS
 

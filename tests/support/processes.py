@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-from flowrl.algorithms.grpo import GRPOConfig
-from flowrl.algorithms.ppo import PPOConfig
+from flowrl.algorithms.settings import GRPOConfig, PPOConfig
 from flowrl.base import devices, distributed
 from flowrl.base.errors import FlowRLError
 from support.commands import run_command
@@ -37,7 +36,7 @@ def start_process(function, *arguments):
     """A real process, forked from a server that has paid for the imports once."""
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["flowrl.train", "flowrl.starter.model", "torch._dynamo"])
+    context.set_forkserver_preload(["flowrl.commands.train", "flowrl.starter.model", "torch._dynamo"])
     process = context.Process(target=function, args=arguments)
     process.start()
     return process

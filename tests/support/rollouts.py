@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from flowrl.algorithms.grpo import GroupEstimator, GRPOConfig
+from flowrl.algorithms.grpo import GroupEstimator
 from flowrl.algorithms.policy_gradient.learner import Learner
 from flowrl.algorithms.ppo import CriticEstimator
+from flowrl.algorithms.settings import GRPOConfig
 from flowrl.rewards.returns import env_rewards
 from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.actors import RecordingExplorer
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
-from flowrl.rollout.store import MemoryConfig, Store
+from flowrl.rollout.settings import MemoryConfig
+from flowrl.rollout.store import Store
 from flowrl.simulation.pool import EnvPool
 from support.toy import toy
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import yaml
 
-from flowrl.data.demonstrations import demonstrate
+from flowrl.envs.demonstrations import demonstrate
 
 HERE, THERE = {"x": [0.19, 0.23], "y": [-0.06, -0.02]}, {"x": 0.19, "y": 0.09}
 CUBE = {"shape": "box", "size": 0.025, "color": "red", "start": HERE}

@@ -11,21 +11,23 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
+from flowrl.algorithms.anchor import AnchorLoss
 from flowrl.base import seeds
-from flowrl.base.errors import FlowRLError
 from flowrl.base.rates import Change
 from flowrl.config import build
-from flowrl.envs import TASKS
-from flowrl.envs.padding import padded_state
-from flowrl.evaluation.scoring import Evaluation, ScoringConfig
+from flowrl.evaluation.scoring import Evaluation
+from flowrl.evaluation.settings import ScoringConfig
 from flowrl.reports.summary import Summary
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Episode, Start
+from flowrl.rollout.store import Store
 from flowrl.simulation.pool import EnvPool
 from flowrl.training.budget import Budget
 from flowrl.training.evaluator import Evaluator
 from flowrl.training.progress import Progress
+from flowrl.training.run_folder import RunFolder
+from flowrl.training.validation import Validation
 from support.commands import COACH, IMITATE, run_command, toy_arguments, train
 from support.models import load
 from support.processes import start_process, train_until_signal
@@ -88,9 +90,9 @@ def test_each_trained_task_has_a_teacher_and_every_task_is_reported(whole):
     assert summary.train_episodes == 2 * 18 + 6
     assert list(summary.baseline.tasks) == list(summary.final.tasks) == ["east", "north", "west"]
     assert str(summary).count("  west: ") == 2
-    east, west, north = (task["practice"] for task in torch.load(whole / "last/rl_state.pt")["learner"]["tasks"])
+    east, west, north = (task["practice"] for task in torch.load(whole / "last/rl_state.pt")["learner"]["teachers"])
     assert north is None
-    assert not east["coach"]["copy.0.weight"].equal(west["coach"]["copy.0.weight"])
+    assert not east["teacher"]["base.0.weight"].equal(west["teacher"]["base.0.weight"])
     tags = set(EventAccumulator(str(whole)).Reload().Tags()["scalars"])
     assert {"train_tasks/east", "coach_tasks/west", "held_out_tasks/north", "loss/kept_tasks"} <= tags
     assert "train_tasks/north" not in tags
@@ -105,17 +107,15 @@ def test_a_suite_resumes_bit_identical(whole, tiny, tmp_path):
     assert (tmp_path / "run/last/model.safetensors").read_bytes() == (whole / "last/model.safetensors").read_bytes()
 
 
-def test_a_suite_with_one_teacher_as_in_format_2_goes_on_with_it(whole, tiny, adapter, tmp_path):
+def test_a_suite_goes_on_with_the_teachers_that_it_has_saved(whole, tiny, adapter, tmp_path):
     state = torch.load(whole / "last/rl_state.pt")["learner"]
-    state |= state.pop("tasks")[0]
-    del state["replay"]["looks"]["seed"]
+    state["teachers"] = [state["teachers"][0] | {"task": None}]  # as a run of format 2 has them
     config = api.settings(*toy_arguments(tiny, "run", *COACH, *SUITE))
     with build.pool(config.env) as pool:
         coach = build.algorithm(config, adapter, Player(pool), whole)
     coach.load_state_dict(state)
-    loaded = coach.state_dict()
-    assert loaded["practice"]["coach"]["mean"].equal(state["practice"]["coach"]["mean"])
-    assert loaded["replay"]["looks"]["row"].equal(state["replay"]["looks"]["row"])
+    (loaded,) = coach.state_dict()["teachers"]
+    assert loaded["practice"]["teacher"]["mean"].equal(state["teachers"][0]["practice"]["teacher"]["mean"])
 
 
 def test_the_model_card_has_every_task(whole, tmp_path):
@@ -182,10 +182,12 @@ def test_a_gain_on_one_task_does_not_hide_the_collapse_of_another(adapter, monke
     after = played([True, False] * 40)
     progress = Progress(iteration=1, baseline=before.summary(), baseline_outcomes=before.outcomes.tolist())
     progress.best_success, progress.best_outcomes = before.outcomes.mean(), before.outcomes.tolist()
-    evaluator = Evaluator(None, adapter, ScoringConfig(as_trained=False), progress)
+    evaluator = Evaluator(None, adapter, RunFolder("run"), ScoringConfig(as_trained=False), progress, None)
+    monkeypatch.setattr("flowrl.training.evaluator.StockPolicy", lambda *_: None)
     monkeypatch.setattr(evaluator, "_play", lambda *_: after)
-    assert (evaluator.validate()[1], progress.best_iteration) == ("on b", 0)
-    outcome = evaluator.measure_result(None, None)
+    validation = Validation(evaluator, None, adapter, None, None, progress)
+    assert (validation._compare_with_the_best(after), progress.best_iteration) == ("on b", 0)
+    outcome = evaluator.measure_result(None)
     assert (outcome.change.is_gain(), list(outcome.harmed), outcome.is_better) == (True, ["b"], False)
 
 
@@ -220,12 +222,12 @@ def test_a_bad_list_of_tasks_is_refused(refused, settings, message):
     assert message in refused("train", *settings, "env.workers=0")
 
 
-def test_a_registered_task_in_a_list_is_refused_by_its_name(refused, monkeypatch):
-    monkeypatch.setitem(TASKS, "mine", "Mine-v0")
-    assert "mine comes from register_task" in refused("train", "env.tasks=[so101_pick,mine]", "env.workers=0")
-
-
-def test_a_state_is_padded_with_zeros_or_refused_with_the_remedy():
-    assert padded_state(np.ones(2), 3, "Train alone.").tolist() == [1, 1, 0]
-    with pytest.raises(FlowRLError, match=r"4 numbers .* room for 3\. Train alone"):
-        padded_state(np.ones(4), 3, "Train alone.")
+def test_the_algorithm_and_the_kept_tasks_share_the_memory_budget(monkeypatch):
+    budgets = []
+    monkeypatch.setattr(Store, "__init__", lambda store, device, memory, *_, **__: budgets.append(memory.ram_gb))
+    monkeypatch.setattr(AnchorLoss, "play", lambda *_: None)
+    suite = ["env.tasks=[so101_pick,so101_push]", "train.keep_tasks=[so101_push]", "env.workers=0", "env.batch=2"]
+    config = api.settings("algo=imitate", "memory.ram_gb=6", *suite)
+    with build.pool(config.env) as pool:
+        build.trainer(config, pool, RunFolder("run"))
+    assert budgets == [3, 3, 3]

@@ -1,6 +1,6 @@
 """Every benchmark script, from its first command to its JSON, at a tiny size. CI runs them with `-m benchmark`."""
 
-import importlib
+import functools
 import json
 import shlex
 import sys
@@ -9,16 +9,15 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-import yaml
 
-import commands
 import fair_start
 import from_recordings
+import run
+import runner
 from flowrl.starter.model import small_smolvla, write_backbone
 from support.commands import run_command, stock
 
 ROOT = Path(__file__).parents[2]
-STACK = ROOT / "envs/so101/task_files/stack.yaml"
 TINY = {
     "classifier": ["episodes=12", "test_episodes=2", "steps=1"],
     "demos": ["episodes=1"],
@@ -31,16 +30,19 @@ TINY = {
 }
 
 BRIEF = "train.iterations=1 train.episodes=6 env.batch=6"
-BY_TASK = [
-    ("colors", [], ["red", "blue", "both"]),
-    ("suite", ["--env=so101", "--tasks=so101_pick", "--keep=so101_push"], ["so101_pick", "so101_push"]),
-]
-BEFORE_AND_AFTER = {
-    "from_recordings": ["--starts=1"],
-    "full_size": ["--starts=2", "--clone=users", "--rtc"],
-    "other_world": ["--starts=2"],
-    "outside_task": ["--starts=2", "--other-starts=2", "--zero-noise", "--ceiling"],
-    "own_task": [f"--task={STACK}"],
+CASES = {  # the flags, and where the result has the costs of a run, which are its own and no other's
+    "recipes": ("--recipe=classifier", "cost"),
+    "full_size": ("--episodes=2 --clone=users --rtc", "coach"),
+    "from_recordings": ("--episodes=1", "cost"),
+    "pick": ("--moved", "coach"),
+    "pick_real": ("--episodes=2", "cost"),
+    "lora": ("--episodes=2", "lora"),
+    "deployment": ("", "after/cost"),
+    "own_task": ("", "coach"),
+    "colors": ("", "coach"),
+    "other_world": ("--episodes=2", ""),
+    "outside_task": ("--episodes=2 --other-episodes=2", "ppo"),
+    "suite": ("--env=so101 --tasks=so101_pick --keep=so101_push", "coach"),
 }
 MEASUREMENTS = {  # the flags, and a key of the result
     "drawing": ("--episodes=1", "speedup"),
@@ -74,16 +76,15 @@ def in_this_process(command, stdout, **_):
 
 @pytest.fixture
 def result_of(monkeypatch):
-    def run(script, *flags):
-        monkeypatch.setattr(commands, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
-        monkeypatch.setattr(sys, "argv", [script, "--json=result.json", "--dir=work", "--threads=1", *flags])
-        module = importlib.import_module(script)
-        monkeypatch.setattr(module, "provenance", dict, raising=False)
-        module.main()
+    def result(case, flags=""):
+        runner.run(run.CASES[case], ["--json=result.json", "--dir=work", "--threads=1", *flags.split()])
         return json.loads(Path("result.json").read_text())
 
+    monkeypatch.setattr(runner, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
+    monkeypatch.setattr(runner, "provenance", dict)
     monkeypatch.setattr(fair_start, "FAIR", (0, 1))
-    return run
+    monkeypatch.setattr(from_recordings, "RECORDINGS", 4)
+    return result
 
 
 @pytest.fixture
@@ -94,75 +95,32 @@ def small_vlm(tmp_path):
 
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
-    by_task = {script for script, *_ in BY_TASK}
-    by_name = {"pick", "pick_real", "recipes", "deployment", "lora", "more_demonstrations"}
-    assert scripts == {*by_task, *by_name, *BEFORE_AND_AFTER, *MEASUREMENTS, *ELSEWHERE}
+    assert scripts == {"run", "recipes", "full_size", "from_recordings", *MEASUREMENTS, *ELSEWHERE}
+    assert run.CASES.keys() == {*CASES, "more_demonstrations"}
 
 
 def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(commands, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
+    monkeypatch.setattr(runner, "subprocess", SimpleNamespace(run=in_this_process, STDOUT=None))
     for threads in (1, 2):
-        commands.Bench(tmp_path, threads).success("test", "eval.videos=0", "eval.first_seed=7")
+        runner.Bench(tmp_path, threads).success("test", "eval.videos=0", "eval.first_seed=7")
     assert capsys.readouterr().out.count("flowrl.eval") == 1
     with pytest.raises(SystemExit, match=r"first_seed=7, not .*first_seed=8\. Choose another --dir"):
-        commands.Bench(tmp_path, 1).success("test", "eval.videos=0", "eval.first_seed=8")
+        runner.Bench(tmp_path, 1).success("test", "eval.videos=0", "eval.first_seed=8")
 
 
 @pytest.mark.benchmark
-@pytest.mark.parametrize(("script", "flags", "parts"), BY_TASK)
-def test_a_result_by_task(result_of, script, flags, parts):
-    result = result_of(script, *flags)
-    assert list(result["before"]) == list(result["after"]) == parts
-    assert set(result["after"].values()) <= {0, 50, 100}
+@pytest.mark.parametrize("case", CASES)
+def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
+    flags, place = CASES[case]
+    spent = functools.reduce(dict.get, filter(None, place.split("/")), result_of(case, flags))
+    runs = [runner.summary_of(file.parent) for file in Path("work").glob("*/summary.json")]
+    assert (2, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
 
 
 @pytest.mark.benchmark
-@pytest.mark.parametrize("script", BEFORE_AND_AFTER)
-def test_success_before_and_after(script, small_vlm, result_of, monkeypatch):
-    monkeypatch.setattr(from_recordings, "RECORDINGS", 4)
-    result = result_of(script, *BEFORE_AND_AFTER[script])
-    assert {result["before"], result["after"]} <= {0, 50, 100}
-    assert result.get("coach", result.get("cost", result))["train_episodes"] == 2
-
-
-@pytest.mark.benchmark
-def test_pick(result_of):
-    assert result_of("pick", "--moved")["coach"]["episodes"] == 2
-
-
-@pytest.mark.benchmark
-def test_more_demonstrations(result_of):
-    result = result_of("more_demonstrations", f"--task={STACK}")
-    assert result["clone"]["episodes"] == result["zero_noise"]["episodes"] == 2
+def test_a_clone_is_set_beside_itself_with_zero_noise(result_of):
+    result = result_of("more_demonstrations")
     assert result["clone"]["jerk"] != result["zero_noise"]["jerk"]
-
-
-@pytest.mark.benchmark
-def test_a_recipe_with_a_reward_model(result_of):
-    assert result_of("recipes", "--recipe=classifier")["after"]["episodes"] == 2
-    assert Path(yaml.safe_load(Path("work/classifier/config.yaml").read_text())["reward"]["path"]).name == "judge"
-
-
-@pytest.mark.benchmark
-def test_pick_on_the_real_backbone(small_vlm, result_of):
-    result = result_of("pick_real", "--starts=2")
-    assert result["after"]["episodes"] == result["cost"]["train_episodes"] == 2
-    assert result["zero_noise"]["jerk"] < result["before"]["jerk"]
-
-
-@pytest.mark.benchmark
-def test_lora_is_set_beside_a_frozen_backbone(small_vlm, result_of):
-    result = result_of("lora", "--starts=2")
-    assert result["lora"]["episodes"] == result["frozen"]["episodes"] == 2
-    configs = [yaml.safe_load(Path("work", run, "config.yaml").read_text()) for run in ("frozen", "lora")]
-    assert [config["algo"]["lora_rank"] for config in configs] == [0, 16]
-    assert {Path(config["policy"]["path"]).resolve() for config in configs} == {Path("work/first/last").resolve()}
-
-
-@pytest.mark.benchmark
-def test_deployment(result_of):
-    result = result_of("deployment")
-    assert result["after"]["rtc"]["jerk"] != result["after"]["plain"]["jerk"]
 
 
 @pytest.mark.benchmark

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from flowrl.algorithms.ppo import PPOConfig
-from flowrl.rollout.store import MemoryConfig
+from flowrl.algorithms.settings import PPOConfig
+from flowrl.rollout.settings import MemoryConfig
 from support.commands import IMITATE, run_command, toy_arguments, train
 from support.models import flow, flowrl_actions, load, observations, save_smolvla
 from support.rollouts import explore, make_learner, update

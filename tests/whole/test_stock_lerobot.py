@@ -14,7 +14,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.locate import starter_folder
-from flowrl.envs.suite import LeRobotSuite
+from flowrl.envs.lerobot.env import LeRobotSuite
 from flowrl.reports.summary import Summary
 from support.commands import run_command, stock
 from support.models import flow, flowrl_actions, load, save_smolvla, stock_actions

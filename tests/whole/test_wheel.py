@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-def test_the_wheel_trains_outside_the_checkout_and_offline(tmp_path):
+def test_the_wheel_trains_offline_and_leaves_a_clone_usable(tmp_path):
     for name in ("flowrl", "envs", "conf", "checkpoints/so101_pick_starter"):
         shutil.copytree(ROOT / name, tmp_path / "source" / name, symlinks=True)
     for name in ("pyproject.toml", "README.md"):
@@ -36,3 +36,5 @@ def test_the_wheel_trains_outside_the_checkout_and_offline(tmp_path):
     assert result.returncode == 0, result.stderr
     (summary,) = tmp_path.glob("checkpoints/*/summary.json")
     assert json.loads(summary.read_text())["final"]["episodes"] == 2
+    in_a_clone = [sys.executable, "-S", "-m", "flowrl.train", "--help"]  # which hides the installed package
+    subprocess.run(in_a_clone, cwd=tmp_path / "source", env=variables, check=True, capture_output=True)

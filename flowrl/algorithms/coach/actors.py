@@ -8,12 +8,10 @@ from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Teacher, noise_log_prob, teacher_inputs
-from flowrl.algorithms.distillation.dataset import AggregatedDataset, Stored
+from flowrl.algorithms.coach.tuning import EXPLORATION
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Origin, Stored
 from flowrl.rollout.actors import Observations, Recorded, draw_normal
 from flowrl.simulation.contract import STATE
-
-_DRIVING_NOISE = 0.5  # of that in practice, so that the policy also sees how to recover
-_SURE = 0.1  # how near the critic's value has to be to 0 or 1
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class TeacherActor:
         if not retries:
             return []
         values = self._teacher.value_logit(inputs, torch.from_numpy(observations.time_used)).sigmoid().tolist()
-        return [number for number in retries if not _SURE < values[number] < 1 - _SURE]
+        return [number for number in retries if not EXPLORATION.sure < values[number] < 1 - EXPLORATION.sure]
 
 
 class DrivingActor:
@@ -72,7 +70,7 @@ class DrivingActor:
     def act(self, observations: Observations) -> Recorded[Stored]:
         inputs = teacher_inputs(observations)
         residual = self._teacher.best_residual(torch.from_numpy(inputs))
-        residual += _DRIVING_NOISE * draw_normal(observations.exploration_generators, residual.shape[1:])
+        residual += EXPLORATION.driving_noise * draw_normal(observations.exploration_generators, residual.shape[1:])
         chunk = self._teacher(torch.from_numpy(inputs), residual)
-        records = self._dataset.store(observations.seen, observations.instructions, inputs, chunk)
+        records = self._dataset.store(observations.seen, observations.instructions, inputs, Origin.TEACHER, chunk)
         return Recorded(self._adapter.to_env_units(chunk, observations.seen[STATE]), records)

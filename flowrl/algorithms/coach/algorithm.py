@@ -22,19 +22,20 @@ import numpy as np
 import torch
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
-from flowrl.algorithms.coach import examples
-from flowrl.algorithms.coach.actors import DrivingActor
-from flowrl.algorithms.coach.settings import CoachConfig
+from flowrl.algorithms.coach import tuning
+from flowrl.algorithms.coach.guidance import DemonstratedGuidance, Guidance
 from flowrl.algorithms.coach.task_coach import Standing, TaskCoach
 from flowrl.algorithms.coach.teacher import teacher_inputs
-from flowrl.algorithms.distillation.dataset import Decisions, RecordingActor
+from flowrl.algorithms.distillation.dataset import Decisions, Origin, RecordingActor
 from flowrl.algorithms.distillation.distiller import Distiller
 from flowrl.algorithms.distillation.label_loss import Labels
+from flowrl.algorithms.settings import CoachConfig
 from flowrl.base import threads
 from flowrl.base.batches import Batch
 from flowrl.base.errors import require
-from flowrl.data.sources import DatasetSource, Source
-from flowrl.policy.noise.smooth import SmoothConfig
+from flowrl.base.files import write_atomically
+from flowrl.data.sources import DatasetSource
+from flowrl.policy.noise.settings import SmoothConfig
 from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Interrupted, Stop, TimeLimits
 from flowrl.rollout.records import Episode, Rollout, Start
@@ -53,41 +54,26 @@ class Coaching(Algorithm[CoachedRollout]):
         self._config = config
         self._setup = setup
         self._player = setup.player
-        self._source: Source | None = setup.replays
-        if config.demonstrations:
-            self._source = DatasetSource(config.demonstrations, setup.spec)
-        self.needs_successes = self._source is None
         self._distiller = Distiller(config, setup)
         self._dataset = self._distiller.dataset
         self.optimiser = self._distiller.optimiser
-        shares_a_teacher = setup.spec.task_count == 1 or self._source  # a demonstration does not name its task
-        tasks = [None] if shares_a_teacher else range(setup.spec.task_count)
-        self._coaches = [TaskCoach(config, setup, self._dataset, task) for task in tasks]
+        source = DatasetSource(config.demonstrations, setup.spec) if config.demonstrations else setup.demonstrations
+        self._guidance = DemonstratedGuidance(source, config, setup, self._dataset) if source else Guidance()
+        self.needs_successes = self._guidance.needs_successes
+        self._coaches = [self._new_coach(task) for task in self._guidance.tasks(setup.spec.task_count)]
+
+    def _new_coach(self, task: int | None) -> TaskCoach:
+        return TaskCoach(self._config, self._setup, self._dataset, task)
 
     def warm_start(self, stop: Stop) -> None:
-        """With demonstrations, the teacher needs no success from the policy, and is ready before that first plays."""
-        if self._source:
-            (coach,) = self._coaches
-            shown = examples.demonstrate(self._source, self._config.replay_episodes, self._player, stop)
-            with threads.limited(1):  # more only slow so small a network down
-                coach.begin_from(shown, np.random.default_rng([self._setup.seed, 4]), stop)
+        self._setup.world.on_main(lambda: write_atomically(self._setup.folder / tuning.FILE, tuning.as_dict()))
+        self._guidance.warm_start(self._coaches[0], stop)
 
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> CoachedRollout:
-        dataset = self._dataset
-        limits = self._time_limits()
-        dataset.experience.begin(iteration.number)
-        driven = 0
-        others = []
-        coach = self._coaches[0]
-        if self._source and coach.practice:
-            driven = int(coach.schedule.driven_share() * len(starts))
-            if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
-                others += examples.store_recordings(self._source, dataset, self._player, stop)
-            if driven:
-                driver = DrivingActor(coach.practice.teacher, self._setup.adapter, dataset)
-                others += self._player.play(driver, starts[:driven], stop, limits=limits).episodes
-        actor = RecordingActor(FlowActor(self._setup.policy), dataset, teacher_inputs)
-        own = self._player.play(actor, starts[driven:], stop, limits=limits)
+        self._dataset.experience.begin(iteration.number)
+        others, own_starts = self._guidance.collect(self._coaches[0], starts, iteration, stop)
+        actor = RecordingActor(FlowActor(self._setup.policy), self._dataset, teacher_inputs)
+        own = self._player.play(actor, own_starts, stop, limits=self._time_limits())
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
 
     def _time_limits(self) -> TimeLimits:
@@ -127,8 +113,7 @@ class Coaching(Algorithm[CoachedRollout]):
             return {}
 
         metrics = self._metrics(standings) | {"time/practice": time.perf_counter() - began}
-        if self._source:
-            metrics["coach/driven_episodes"] = sum(bool(episode.steps) for episode in rollout.others)
+        metrics |= self._guidance.metrics(rollout.others)
         if any(standing.is_worth_copying for standing in standings.values()):
             metrics |= self._distiller.distil(Batch.concat(labels), iteration)
         return metrics
@@ -140,7 +125,7 @@ class Coaching(Algorithm[CoachedRollout]):
             chunks = standing.teacher(decisions.observed)
             lengths = torch.full((len(decisions),), chunks.shape[1])
             priority = torch.ones(len(decisions))
-            recorded = decisions.executed == 0
+            recorded = decisions.origin == Origin.RECORDING
             share = self._config.recordings_share
             if recorded.any() and not recorded.all():
                 priority[recorded] = share / (1 - share) * (~recorded).sum() / recorded.sum()
@@ -177,8 +162,7 @@ class Coaching(Algorithm[CoachedRollout]):
         practice.round(np.random.default_rng(0), played)
         per_episode = (time.perf_counter() - began) / played
         rounds = len(self._coaches) * coach.schedule.expected_rounds(iterations)
-        unrendered = rounds * self._config.practice_episodes
-        unrendered += self._config.replay_episodes if self._setup.replays else 0
+        unrendered = rounds * self._config.practice_episodes + self._guidance.simulated_episodes
         return replace(distilling, learning_seconds=distilling.learning_seconds + unrendered * per_episode)
 
     def bytes_to_come(self, iterations: int) -> float:
@@ -195,14 +179,11 @@ class Coaching(Algorithm[CoachedRollout]):
         self._load_own_state(state)
 
     def _own_state(self) -> dict[str, Any]:
-        states = [coach.state_dict() for coach in self._coaches]
-        return {"tasks": states} if len(states) > 1 else states[0]
+        return {"teachers": [coach.state_dict() for coach in self._coaches]}
 
     def _load_own_state(self, state: dict[str, Any]) -> None:
-        states = state.get("tasks", [state])
-        if len(states) < len(self._coaches):  # in format version 2, a suite had one teacher
-            self._coaches = [TaskCoach(self._config, self._setup, self._dataset)]
-        for coach, saved in zip(self._coaches, states, strict=True):
+        self._coaches = [self._new_coach(saved["task"]) for saved in state["teachers"]]
+        for coach, saved in zip(self._coaches, state["teachers"], strict=True):
             coach.load_state_dict(saved)
 
 

@@ -16,22 +16,15 @@ from torch import Tensor
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.calibration import tolerated_scale
 from flowrl.algorithms.coach.actors import TeacherActor
-from flowrl.algorithms.coach.learner import Learner, Transitions
-from flowrl.algorithms.coach.schedule import GOOD, Schedule
+from flowrl.algorithms.coach.residual_ppo import ResidualPPO, Transitions
+from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher
+from flowrl.algorithms.coach.tuning import EXPLORATION, PACE
 from flowrl.base import seeds
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
 
 _STREAM = 7  # of training starts, apart from the policy's
-_NOMINAL_SIGMA = 0.06  # in normalised units
-_SIGMA_SCALES = (1 / 4, 4)  # a forgiving task tolerates more, but the teacher then learns more slowly
-_SIZING_EPISODES = 32
-_BATCH = 32  # episodes between updates
-_KEPT_BATCHES = 32
-_RETRY_SHARE = 0.6  # of a batch
-_RETRIES = 2  # of one failure in one batch
-_WHOLE_BATCHES = 2  # with which a new critic begins, since it cannot tell yet what to blame
 
 
 class Practice:
@@ -54,9 +47,9 @@ class Practice:
         self._episodes = episodes
         self._seed = seed
         self._task = task
-        self._learner = Learner(teacher)
-        self._recent: deque[Transitions] = deque(maxlen=_KEPT_BATCHES)
-        self._failures: deque[Start] = deque(maxlen=_BATCH)  # where to try again, the latest first
+        self._ppo = ResidualPPO(teacher)
+        self._recent: deque[Transitions] = deque(maxlen=EXPLORATION.kept_batches)
+        self._failures: deque[Start] = deque(maxlen=EXPLORATION.batch)  # where to try again, the latest first
         self.success_as_cloned = 0.0  # without the noise
         self.successes: list[float] = []  # of each round's whole episodes, with the noise
 
@@ -68,30 +61,32 @@ class Practice:
         self, candidates: Sequence[Examples], sigma: float | None, rng: np.random.Generator, stop: Stop = never
     ) -> None:
         """Clone the teacher from the first candidate that makes a good one, or from the last. Then size its noise."""
-        starts = self._new_starts(rng, min(self._episodes, _SIZING_EPISODES))
+        starts = self._new_starts(rng, min(self._episodes, EXPLORATION.sizing_episodes))
         untrained = copy.deepcopy(self.teacher.state_dict())
         for examples in candidates:
             self.teacher.load_state_dict(untrained)
             self.teacher.clone(examples, rng)
             self.success_as_cloned = self._play(starts, explores=False, stop=stop).success
-            if self.success_as_cloned >= GOOD:
+            if self.success_as_cloned >= PACE.good:
                 break
 
         def success_at(scale: float) -> float:
-            self.teacher.sigma.fill_(scale * _NOMINAL_SIGMA)
+            self.teacher.sigma.fill_(scale * EXPLORATION.nominal_sigma)
             return self._play(starts, explores=True, stop=stop).success
 
         if sigma is None:
-            sigma = _NOMINAL_SIGMA * tolerated_scale(self.success_as_cloned, success_at, *_SIGMA_SCALES)
+            sigma = EXPLORATION.nominal_sigma * tolerated_scale(
+                self.success_as_cloned, success_at, *EXPLORATION.sigma_scales
+            )
         self.teacher.sigma.fill_(sigma)
 
     def round(self, rng: np.random.Generator, at_most: int | None = None, stop: Stop = never) -> None:
         count = min(self._episodes, at_most or self._episodes)
-        self._learner.scale_lr(self._schedule.lr_share())
+        self._ppo.scale_lr(self._schedule.lr_share())
         outcomes = []
-        for first in range(0, count, _BATCH):
-            size = min(_BATCH, count - first)
-            retries = self._retries(rng, int(_RETRY_SHARE * size))
+        for first in range(0, count, EXPLORATION.batch):
+            size = min(EXPLORATION.batch, count - first)
+            retries = self._retries(rng, int(EXPLORATION.retry_share * size))
             new = self._new_starts(rng, size - len(retries))
             episodes = self._play([*new, *retries], explores=True, stop=stop, saves=True).episodes
             solved = {episode.start for episode in episodes if episode.success}
@@ -111,9 +106,9 @@ class Practice:
         return list(map(Start, env_seeds))
 
     def _retries(self, rng: np.random.Generator, most: int) -> list[Start]:
-        if not self.successes and len(self._recent) < _WHOLE_BATCHES:
+        if not self.successes and len(self._recent) < EXPLORATION.whole_batches:
             return []
-        starts = [start for start in self._failures for _ in range(_RETRIES)][:most]
+        starts = [start for start in self._failures for _ in range(EXPLORATION.retries)][:most]
         members = 1 + rng.choice(2**31, len(starts), replace=False)  # so that each has noise of its own
         return [replace(start, member=member) for start, member in zip(starts, members.tolist(), strict=True)]
 
@@ -124,25 +119,25 @@ class Practice:
     def _learn(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:
         latest = Transitions.of(episodes, self._adapter.executed)
         self._recent.append(latest)
-        errors = self._learner.update(Transitions.concat(list(self._recent)), rng)[-len(latest) :]
+        errors = self._ppo.update(Transitions.concat(list(self._recent)), rng)[-len(latest) :]
         for episode, own in zip(episodes, errors.split([len(each.records) for each in episodes]), strict=True):
             if episode.snapshots and not episode.success and not episode.start.snapshot:
                 self._failures.appendleft(_before_the_mistake(episode, own))
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "coach": self.teacher.state_dict(),
-            "optimiser": self._learner.optimiser.state_dict(),
+            "teacher": self.teacher.state_dict(),
+            "optimiser": self._ppo.optimiser.state_dict(),
             "successes": self.successes,
             "recent": [batch.tensors() for batch in self._recent],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.teacher.load_state_dict(state["coach"])
-        self._learner.optimiser.load_state_dict(state["optimiser"])
+        self.teacher.load_state_dict(state["teacher"])
+        self._ppo.optimiser.load_state_dict(state["optimiser"])
         self.successes = list(state["successes"])
         self._recent.clear()
-        self._recent.extend(Transitions(**batch) for batch in state.get("recent", []))  # format version 2 kept none
+        self._recent.extend(Transitions(**batch) for batch in state["recent"])
 
 
 def _before_the_mistake(episode: Episode, errors: Tensor) -> Start:

@@ -12,12 +12,13 @@ from flowrl.algorithms.base import Iteration, Setup
 from flowrl.algorithms.coach import examples
 from flowrl.algorithms.coach.actors import TeacherActor
 from flowrl.algorithms.coach.practice import Practice
-from flowrl.algorithms.coach.schedule import BEHIND, Schedule
-from flowrl.algorithms.coach.settings import CoachConfig
+from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher, unpadded_size
+from flowrl.algorithms.coach.tuning import PACE
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
+from flowrl.algorithms.settings import CoachConfig
 from flowrl.base.rates import paired_test
-from flowrl.data.sources import Trajectory
+from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Episode, Rollout
 
@@ -36,13 +37,13 @@ class TaskCoach:
 
     def __init__(self, config: CoachConfig, setup: Setup, dataset: AggregatedDataset, task: int | None = None) -> None:
         self.task = task
-        self.schedule = Schedule(config.practice_rounds, setup.spec.max_steps)
+        self.schedule = Schedule(config.practice_rounds)
         self.practice: Practice | None = None
         self._config = config
         self._setup = setup
         self._dataset = dataset
         self._player = setup.player.for_practice(task)
-        self._has_demonstrations = bool(config.demonstrations or setup.replays)
+        self._has_demonstrations = bool(config.demonstrations or setup.demonstrations)
 
     def serves(self, seed: int) -> bool:
         return self.task in (None, self._setup.spec.task_of(seed))
@@ -69,7 +70,7 @@ class TaskCoach:
         else:
             self._practise(practice, iteration.rng, iteration.stop)
             success = metrics["success"] = practice.test(iteration.rng)
-        would_harm = not success or (success < rollout.success - BEHIND and self._is_worse(practice, rollout))
+        would_harm = not success or (success < rollout.success - PACE.behind and self._is_worse(practice, rollout))
         self.schedule.successes.append((rollout.success, success))
         # Practice cannot start from nothing, so a clone of the policy that never succeeds is made again, on more data.
         self.practice = practice if success or self._has_demonstrations else None
@@ -120,15 +121,23 @@ class TaskCoach:
         played = self._player.play(actor, [episode.start for episode in rollout.episodes], limits=limits)
         solved = {episode.start for episode in played.episodes if episode.success}
         teacher = [episode.start in solved for episode in rollout.episodes]
-        policy = [each.success and each.steps <= (limits.of(each.task) or each.steps) for each in rollout.episodes]
+
+        def solved_in_time(episode: Episode) -> bool:
+            limit = limits.of(episode.task)
+            return episode.success and (limit is None or episode.steps <= limit)
+
+        policy = [solved_in_time(episode) for episode in rollout.episodes]
         return paired_test(teacher, policy).is_loss()
 
     def state_dict(self) -> dict[str, Any]:
-        return self.schedule.state_dict() | {"practice": self.practice and self.practice.state_dict()}
+        return self.schedule.state_dict() | {
+            "task": self.task,
+            "practice": self.practice and self.practice.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.schedule.load_state_dict(state)
         self.practice = None
         if saved := state["practice"]:
-            self.practice = self.new_practice(len(saved["coach"]["mean"]))
+            self.practice = self.new_practice(len(saved["teacher"]["mean"]))
             self.practice.load_state_dict(saved)

@@ -11,21 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from flowrl.algorithms.coach.tuning import CLONING, NETWORK
 from flowrl.policy.noise.base import cosine_basis
 from flowrl.rollout.actors import Observations
 from flowrl.simulation.contract import STATE
-
-_INSTRUCTION_CODE = 8  # numbers
-_MODES = 2  # of the residual, per joint: a constant and a ramp
-# For a gripper that obeys only the sign. This moves a grasp by a step or two; more would close the hand in mid-air.
-_SIGN_SIGMA = 0.15
-_BASE_WIDTH = 256
-_WIDTH = 128
-_CLONING_BATCH = 128
-_CLONING_LR = 2e-3
-# An input that hardly varied at first may vary later.
-_SMALLEST_SPREAD = 0.05  # as a share of the typical spread, since units are unknown
-_LARGEST_INPUT = 6  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -49,20 +38,17 @@ def join_inputs(states: np.ndarray, simulator_states: np.ndarray, instructions: 
 
 def unpadded_size(inputs: Tensor) -> int:
     """Without the zeros with which a suite makes every task's simulator state as long as the others."""
-    is_used = inputs[:, :-_INSTRUCTION_CODE].any(0)
-    return len(np.trim_zeros(is_used.numpy(), "b")) + _INSTRUCTION_CODE
+    is_used = inputs[:, : -NETWORK.instruction_code].any(0)
+    return len(np.trim_zeros(is_used.numpy(), "b")) + NETWORK.instruction_code
 
 
 @functools.cache
 def _code(instruction: str) -> np.ndarray:
-    return np.random.default_rng(zlib.crc32(instruction.encode())).standard_normal(_INSTRUCTION_CODE, np.float32)
+    return np.random.default_rng(zlib.crc32(instruction.encode())).standard_normal(NETWORK.instruction_code, np.float32)
 
 
 class Teacher(nn.Module):
-    """It lives on the CPU. Chunks (B, N, A) are normalised as the policy's are; residuals (B, M * A) are in sigmas.
-
-    Saved runs know the base's network as `copy`, and the residual's as `correction`.
-    """
+    """On the CPU. Chunks (B, N, A) are normalised as the policy's are; residuals (B, M * A) are in sigmas."""
 
     mean: Tensor
     std: Tensor
@@ -76,11 +62,11 @@ class Teacher(nn.Module):
         super().__init__()
         self._chunk_shape = (positions, joints)
         self._is_sign = torch.tensor([joint in sign_actions for joint in range(joints)])
-        modes = min(_MODES, positions)
-        self.copy = _mlp(inputs, _BASE_WIDTH, positions * joints)
-        self.correction = _mlp(inputs, _WIDTH, modes * joints)
-        self.critic = _mlp(inputs + 1, _WIDTH, 1)
-        for weight in self.correction[-1].parameters():
+        modes = min(NETWORK.modes, positions)
+        self.base = _mlp(inputs, NETWORK.base_width, positions * joints)
+        self.residual = _mlp(inputs, NETWORK.width, modes * joints)
+        self.critic = _mlp(inputs + 1, NETWORK.width, 1)
+        for weight in self.residual[-1].parameters():
             nn.init.zeros_(weight)
         # A residual that began at full size would be a step in the commands at the start of every chunk.
         ramp = (torch.arange(1, positions + 1) / math.ceil(positions / 2)).clamp_max(1)
@@ -96,19 +82,21 @@ class Teacher(nn.Module):
     def _unpadded(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1] == len(self.mean):
             return inputs
-        return torch.hstack([inputs[:, : len(self.mean) - _INSTRUCTION_CODE], inputs[:, -_INSTRUCTION_CODE:]])
+        return torch.hstack(
+            [inputs[:, : len(self.mean) - NETWORK.instruction_code], inputs[:, -NETWORK.instruction_code :]]
+        )
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         residual = self.best_residual(inputs) if residual is None else residual
-        sigmas = torch.where(self._is_sign, _SIGN_SIGMA, self.sigma)
-        return self.base(inputs) + sigmas * (self.shapes.T @ residual.unflatten(1, (len(self.shapes), -1)))
+        sigmas = torch.where(self._is_sign, NETWORK.sign_sigma, self.sigma)
+        return self.base_chunk(inputs) + sigmas * (self.shapes.T @ residual.unflatten(1, (len(self.shapes), -1)))
 
-    def base(self, inputs: Tensor) -> Tensor:
+    def base_chunk(self, inputs: Tensor) -> Tensor:
         standing_still = self.standardise(inputs)[:, : len(self.hold)] @ self.hold
-        return standing_still[:, None] + self.copy(self._bounded(inputs)).unflatten(1, self._chunk_shape) / 2
+        return standing_still[:, None] + self.base(self._bounded(inputs)).unflatten(1, self._chunk_shape) / 2
 
     def best_residual(self, inputs: Tensor) -> Tensor:
-        return self.correction(self._bounded(inputs))
+        return self.residual(self._bounded(inputs))
 
     def log_prob(self, inputs: Tensor, residual: Tensor) -> Tensor:
         return noise_log_prob(residual - self.best_residual(inputs))
@@ -117,7 +105,7 @@ class Teacher(nn.Module):
         return self.critic(torch.cat([self._bounded(inputs), 4 * time_used - 2], dim=1))[:, 0]
 
     def _bounded(self, inputs: Tensor) -> Tensor:
-        return self.standardise(inputs).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+        return self.standardise(inputs).clamp(-NETWORK.largest_input, NETWORK.largest_input)
 
     def clone(self, examples: Examples, rng: np.random.Generator) -> None:
         """Fit the base, and the scaling of the inputs."""
@@ -128,23 +116,23 @@ class Teacher(nn.Module):
         self.mean.copy_(inputs.mean(0))
         spread = inputs.std(0, correction=0)
         varying = spread[spread > 1e-6 * spread.max()]
-        self.std.copy_(spread.clamp_min(_SMALLEST_SPREAD * varying.median() if len(varying) else 1))
+        self.std.copy_(spread.clamp_min(NETWORK.smallest_spread * varying.median() if len(varying) else 1))
         # Where actions are positions, a chunk begins where the joints are. Where they are steps, this comes out near 0.
         state = self.standardise(inputs)[:, :state_size]
         first_actions = chunks[:, 0]
         self.hold.copy_(torch.linalg.solve(state.T @ state + torch.eye(state_size), state.T @ first_actions))
         if self._is_sign.any():  # LIBERO's hand hardly turns in demonstrations, and this term would magnify any turn
             self.hold.zero_()
-        last_layer = self.copy[-1]
+        last_layer = self.base[-1]
         assert isinstance(last_layer, nn.Linear)
         last_layer.bias.data.copy_(2 * chunks.mean(0).flatten())
 
         chances = examples.weights.double().numpy()
-        optimiser = torch.optim.AdamW(self.copy.parameters(), fused=True)
-        for step, rows in enumerate(rng.choice(len(inputs), (steps, _CLONING_BATCH), p=chances / chances.sum())):
-            optimiser.param_groups[0]["lr"] = _CLONING_LR * (1 - step / steps)
+        optimiser = torch.optim.AdamW(self.base.parameters(), fused=True)
+        for step, rows in enumerate(rng.choice(len(inputs), (steps, CLONING.batch), p=chances / chances.sum())):
+            optimiser.param_groups[0]["lr"] = CLONING.lr * (1 - step / steps)
             optimiser.zero_grad()
-            F.smooth_l1_loss(self.base(inputs[rows]), chunks[rows], beta=0.1).backward()
+            F.smooth_l1_loss(self.base_chunk(inputs[rows]), chunks[rows], beta=0.1).backward()
             optimiser.step()
 
 

@@ -7,7 +7,7 @@ what that label says, so they are taken from its latest successes alone.
 import torch
 from torch import Tensor
 
-from flowrl.algorithms.distillation.dataset import Decisions
+from flowrl.algorithms.distillation.dataset import Decisions, Origin
 
 _LATEST_ITERATIONS = 4
 
@@ -29,7 +29,7 @@ def continued(decisions: Decisions, chunks: Tensor, lengths: Tensor, positions: 
 def _goes_on(decisions: Decisions) -> Tensor:
     """Whether each row is of such a success, and the next row is that episode's next decision."""
     iteration = decisions.iteration
-    same_episode = (decisions.seed == decisions.seed.roll(-1)) & (iteration == iteration.roll(-1))
+    same_episode = decisions.episode == decisions.episode.roll(-1)
     same_episode[-1] = False
-    is_played = (decisions.executed > 0) & (decisions.seed > 0)  # unlike a recording, or a row of format version 2
+    is_played = decisions.origin != Origin.RECORDING
     return same_episode & is_played & (decisions.reward > 0) & (iteration > iteration.max() - _LATEST_ITERATIONS)

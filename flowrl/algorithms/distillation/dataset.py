@@ -1,5 +1,6 @@
 """DAgger's aggregated dataset: every observation of the last iterations, with what came of it."""
 
+import enum
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,10 +19,18 @@ from flowrl.rollout.actors import FlowActor, Observations
 from flowrl.rollout.buffer import Cameras, Frames, ObservationBuffer, storage_device
 from flowrl.rollout.experience import Experience, iteration_of
 from flowrl.rollout.records import Episode
-from flowrl.rollout.store import MemoryConfig
+from flowrl.rollout.settings import MemoryConfig
 
 log = logging.getLogger(__name__)
 FOLDER = "looks"
+
+
+class Origin(enum.IntEnum):
+    """Whose episode an observation is from."""
+
+    POLICY = 0
+    TEACHER = 1
+    RECORDING = 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Stored:
     row: int
     observed: np.ndarray
     chunk: np.ndarray
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Decisions(Batch):
     executed: Tensor  # how many of its actions reached the env; none for a frame of a recording
     reward: Tensor  # 1 if its episode succeeded
     seed: Tensor  # of its episode, which tells its task
+    episode: Tensor  # a number of its own for each
+    origin: Tensor
 
     @property
     def iteration(self) -> Tensor:
@@ -70,13 +82,15 @@ class AggregatedDataset:
         seen: Mapping[str, np.ndarray],
         instructions: Sequence[str],
         observed: np.ndarray,
+        origin: Origin,
         chunk: Tensor | None = None,
         prefix: Encoded | None = None,
     ) -> list[Stored]:
         """Store a batch of observations. They join the table once the episodes that hold these records are kept."""
         if chunk is None:
             chunk = torch.zeros(len(observed), self._adapter.executed, self._adapter.action_size)
-        return list(map(Stored, self._buffer.add(seen, instructions, prefix), observed, chunk.cpu().numpy()))
+        rows = self._buffer.add(seen, instructions, prefix)
+        return [Stored(*each, origin) for each in zip(rows, observed, chunk.cpu().numpy(), strict=True)]
 
     def keep(self, episodes: Sequence[Episode], successes: Sequence[bool], iteration: int) -> Decisions | None:
         """Add an iteration's episodes to the table, and return it."""
@@ -90,6 +104,8 @@ class AggregatedDataset:
                 executed=torch.tensor([steps for episode in episodes for steps in episode.executed]),
                 reward=torch.from_numpy(np.repeat(successes, lengths)).float(),
                 seed=torch.from_numpy(np.repeat([episode.start.seed for episode in episodes], lengths)),
+                episode=torch.tensor([episode.records[0].row for episode in episodes for _ in episode.records]),
+                origin=torch.tensor([record.origin for record in records]),
             )
             self.decisions = new if self.decisions is None else Batch.concat([self.decisions, new])
         self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
@@ -118,9 +134,7 @@ class AggregatedDataset:
         return {"looks": table, "iterations": (self._iterations.start, self._iterations.stop)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.decisions = None
-        if table := state["looks"]:
-            self.decisions = Decisions(**{"seed": torch.zeros_like(table["row"])} | table)  # version 2 has no seeds
+        self.decisions = Decisions(**state["looks"]) if state["looks"] else None
         self._iterations = range(*state["iterations"])
         if lost := self._load():
             message = "%d stored observations are missing from the run's %s folder. It goes on without them."
@@ -152,4 +166,4 @@ class RecordingActor(FlowActor):
 
     def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> list[Stored]:
         noted = self._note(observations)
-        return self._dataset.store(observations.seen, observations.instructions, noted, chunk, prefix)
+        return self._dataset.store(observations.seen, observations.instructions, noted, Origin.POLICY, chunk, prefix)

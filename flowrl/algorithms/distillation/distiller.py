@@ -3,21 +3,21 @@
 import contextlib
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl.algorithms.base import AlgoConfig, Iteration, Probe, Setup
+from flowrl.algorithms.base import Iteration, Probe, Setup
 from flowrl.algorithms.distillation.continuation import continued
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
-from flowrl.algorithms.optimisers.lora import LoRA
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, memory
-from flowrl.base.errors import require, require_within
+from flowrl.base.errors import require
 from flowrl.rollout.records import Rollout
 
 _WARM_UP_STEPS = 5
@@ -26,35 +26,13 @@ _MAX_GRAD_NORM = 1.0
 _NOMINAL_WIDTH = 256  # at one learning rate, Muon's step changes a wider matrix's output more
 
 
-@dataclass
-class DistillationConfig(AlgoConfig):
-    teach_steps: int = 100  # optimiser steps per iteration
-    teach_batch: int = 32  # observations per step, over all ranks
-    teach_lr: float = 3e-3  # for a narrow expert; a wide one gets less. It falls to 0 within each iteration.
-    train_backbone: bool = False  # store frames instead of prefixes, and train the backbone on the same labels
-    lora_rank: int = 0  # above 0, train the backbone with LoRA, which takes less memory; checkpoints stay plain
-    backbone_lr_share: float = 0.3
-    keep_iterations: int = 32  # older observations are dropped, which bounds the disk space
-    bf16: bool = False  # compute the expert in bf16, as stock lerobot does, where the hardware is faster that way
-    whole_chunk: bool = True  # also teach the positions after the executed ones, which real-time chunking plays
-
-    def __post_init__(self) -> None:
-        count = (1, 1_000_000)
-        require_within("algo", self, teach_steps=count, teach_batch=(1, 65_536), keep_iterations=count)
-        require_within("algo", self, teach_lr=(0, 0.1), backbone_lr_share=(0, 10), lora_rank=(0, 1024))
-
-
 class Distiller:
     def __init__(self, config: DistillationConfig, setup: Setup) -> None:
         self._config = config
         self._adapter = adapter = setup.adapter
-        widest = max(max(weight.shape) for weight in adapter.trained().values())
+        widest = max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
         self._lr = config.teach_lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
-        self._lora = LoRA(adapter, config.lora_rank, setup.seed) if config.lora_rank else None
-        if config.train_backbone and not self._lora:
-            adapter.unfreeze_backbone()
-        if config.bf16 and devices.has_fast_bf16(adapter.device):
-            adapter.use_bf16_expert()
+        self._lora = setup.lora
         self.dataset = AggregatedDataset(
             adapter, setup.spec.cameras, setup.memory, setup.folder, setup.world, config.keep_iterations
         )

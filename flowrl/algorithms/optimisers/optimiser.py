@@ -119,9 +119,9 @@ class Optimiser:
         return {"optimizers": states, "remainders": self.rounding.remainders}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The weights have to be in place already. Format version 1 has no remainders: its weights are exact."""
+        """The weights have to be in place already."""
         for optimiser, saved in zip(self._optimisers, state["optimizers"], strict=True):
             optimiser.load_state_dict(saved)
         self.rounding.restart()
-        for name, remainder in state.get("remainders", {}).items():
+        for name, remainder in state["remainders"].items():
             self.rounding.remainders[name].copy_(remainder)

@@ -12,7 +12,7 @@ from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
 from flowrl.algorithms.policy_gradient.advantages import Estimator
 from flowrl.algorithms.policy_gradient.learner import Learner
-from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
+from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base import devices, memory
 from flowrl.rollout.actors import RecordingExplorer
 from flowrl.rollout.player import Stop

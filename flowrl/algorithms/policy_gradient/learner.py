@@ -13,7 +13,8 @@ from flowrl.algorithms.policy_gradient import trust_region
 from flowrl.algorithms.policy_gradient.advantages import Estimator
 from flowrl.algorithms.policy_gradient.minibatches import Decisions, draw_minibatches
 from flowrl.algorithms.policy_gradient.objective import Objective, Totals
-from flowrl.algorithms.policy_gradient.settings import SCHEDULES, PolicyGradientConfig
+from flowrl.algorithms.policy_gradient.trust_region import SCHEDULES
+from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base.distributed import World
 from flowrl.policy.flow import FlowRL
 from flowrl.rollout.records import Exploration

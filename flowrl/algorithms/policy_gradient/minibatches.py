@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
+from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base.batches import Batch
 from flowrl.rollout.records import Episode
 

@@ -10,7 +10,7 @@ from torch.distributions import kl_divergence
 from flowrl.algorithms.optimisers.micro_batches import bytes_per_row
 from flowrl.algorithms.policy_gradient.losses import anchor_loss, clipped_loss, pool_log_ratio
 from flowrl.algorithms.policy_gradient.minibatches import Decisions
-from flowrl.algorithms.policy_gradient.settings import PolicyGradientConfig
+from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base.devices import to_device
 from flowrl.base.distributed import World
 from flowrl.base.memory import GB

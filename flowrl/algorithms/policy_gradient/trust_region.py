@@ -4,6 +4,11 @@ import math
 
 PULL_BACKS = 6  # the last one undoes the update
 MAX_LR = 3e-3
+SCHEDULES = {
+    "constant": lambda progress: 1.0,
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+}
 
 
 def corrected_lr(lr: float, kl: float, target: float) -> float:

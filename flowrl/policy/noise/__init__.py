@@ -1,1 +1,1 @@
-"""One file for each way to explore: its settings, and the function that builds it."""
+"""One file for each way to explore."""

@@ -6,12 +6,9 @@ the unit that has a log-probability and a clipped ratio. With independent noise,
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-
-from flowrl.base.errors import require_within
 
 SIGMA_RANGE = 4.0  # a learned sigma stays within this factor of where it started
 
@@ -78,15 +75,3 @@ def cosine_basis(modes: int, positions: int) -> Tensor:
 def geometric(steps: Sequence[int], first: float, last: float) -> dict[int, float]:
     """A sigma for each step, falling by a constant factor."""
     return {step: last * (first / last) ** (n / max(len(steps) - 1, 1)) for n, step in enumerate(reversed(steps))}
-
-
-@dataclass
-class NoiseConfig:
-    learn: bool = True
-    train_steps: int | None = None  # replay this many of the noisy steps, sampled per decision and epoch; unset: all
-    final_scale: float = 1.0  # all sigmas are scaled from 1 to this over the run
-    calibrate: bool = False
-    calibration_episodes: int = 96  # for each of five rounds
-
-    def __post_init__(self) -> None:
-        require_within("noise", self, train_steps=(1, 1000), final_scale=(0.01, 10), calibration_episodes=(1, 100_000))

@@ -1,26 +1,12 @@
 """Flow-SDE, from piRL: https://arxiv.org/abs/2510.25889"""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from flowrl.base.errors import require_within
-from flowrl.policy.noise.base import Noise, NoiseConfig, flow_times
-
-
-@dataclass
-class SDEConfig(NoiseConfig):
-    """The diffusion is g = level * sqrt(t / (1 - t)), and a step's std is g * sqrt(dt)."""
-
-    level: float = 0.5
-    learn: bool = False
-    train_steps: int | None = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_within("noise", self, level=(1e-5, 10))
+from flowrl.policy.noise.base import Noise, flow_times
+from flowrl.policy.noise.settings import SDEConfig
 
 
 class FlowSDE(Noise):

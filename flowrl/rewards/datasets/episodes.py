@@ -37,7 +37,7 @@ class Episodes:
         recording = self._recordings[episode]
         steps = self.scored_frames(episode)
         clips = {camera_name(key): self._dataset.frames(recording, key, steps) for key in self._dataset.cameras}
-        return clips, recording.instruction
+        return clips, recording.instructions[0]
 
     def labels(self, file: str | None) -> list[bool | None]:
         """From a JSON file like ``{"0": true, "3": false}``, or else from any true frame of ``next.success``."""

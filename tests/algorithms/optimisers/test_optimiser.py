@@ -4,7 +4,7 @@ import torch
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.algorithms.optimisers.rounding import Rounding
-from flowrl.algorithms.ppo import PPOConfig
+from flowrl.algorithms.settings import PPOConfig
 from support.models import flow, load, save_smolvla
 from support.rollouts import explore, make_learner, update
 

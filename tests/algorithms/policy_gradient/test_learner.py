@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from flowrl.algorithms.grpo import GRPOConfig
 from flowrl.algorithms.policy_gradient.losses import clipped_loss, pool_log_ratio
-from flowrl.algorithms.ppo import PPOConfig
-from flowrl.policy.noise.reinflow import ReinFlowConfig
+from flowrl.algorithms.settings import GRPOConfig, PPOConfig
+from flowrl.policy.noise.settings import ReinFlowConfig
 from support.models import flow, flowrl_actions, load
 from support.rollouts import explore, make_learner, update
 

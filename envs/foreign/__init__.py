@@ -1,0 +1,1 @@
+"""What the envs that adapt other people's simulators share."""

@@ -1,0 +1,1 @@
+"""`env=gym`: any Gymnasium env."""

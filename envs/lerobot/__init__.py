@@ -1,0 +1,1 @@
+"""`env=lerobot`: any of lerobot's simulators."""

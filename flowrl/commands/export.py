@@ -1,0 +1,131 @@
+"""The command `flowrl.export`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flowrl.adapters.base import Adapter
+from flowrl.adapters.stock import StockPolicy
+from flowrl.base.errors import FlowRLError, require
+from flowrl.base.files import fresh_folder, staged, write_atomically
+from flowrl.base.rates import paired_test
+from flowrl.checkpoints import hub
+from flowrl.checkpoints.checkpoint import load_model, read_config
+from flowrl.checkpoints.exact import make_exact
+from flowrl.checkpoints.locate import find_run, locate
+from flowrl.config import build
+from flowrl.config.commands import ExportConfig
+from flowrl.config.identity import essentials
+from flowrl.config.schema import read_run
+from flowrl.evaluation.parity import action_error, survival
+from flowrl.evaluation.scoring import evaluate
+from flowrl.evaluation.settings import ScoringConfig
+from flowrl.reports import summary
+from flowrl.reports.lerobot_command import lerobot_eval_command, lerobot_rollout_commands
+from flowrl.reports.model_card import ExportReport, by_task, findings, model_card
+from flowrl.reports.plots import plot_tasks
+from flowrl.rollout.actors import FlowActor, StockActor
+from flowrl.rollout.player import Player
+from flowrl.simulation.env_files import by_content, env_fingerprint, with_copies
+from flowrl.simulation.settings import EnvConfig
+
+log = logging.getLogger("flowrl.export")
+_TOLERANCE = {"fp32": 2e-3, "TF32": 0.04, "16 bits": 0.3}  # of the actions' spread, by what stock lerobot computes in
+
+
+def run(config: ExportConfig) -> ExportReport:
+    run = find_run(locate(config.policy.path, config.policy.revision))
+    start = _starting_policy(config, run)
+    ended = summary.Summary.read(run) if run and (run / summary.FILE).is_file() else None
+    if ended and ended.change and ended.recommended == "start":
+        cause = f"harmed {', '.join(ended.harmed)}" if ended.harmed else f"showed no gain ({ended.change})"
+        log.warning("Warning: this run %s, and recommended its initial policy.", cause)
+    folder = fresh_folder(config.dir, "checkpoints", "export")
+    policy = replace(config.policy, backbone_dtype="float32")
+    with build.pool(env := build.env_for(config.env, policy)) as pool, staged(folder) as partial:
+        player = build.evaluation_player(pool, config.reward)
+        adapter = build.adapter(policy, pool.spec)
+        if config.exact:
+            make_exact(adapter.checkpoint)
+        adapter.save(partial, home=folder.resolve())
+        report = _measure(player, adapter, StockPolicy(partial, adapter), start, config.eval)
+        if start is not None:
+            report = _with_baseline(report, player, run, replace(config, env=env), start)
+        command = lerobot_eval_command(partial, env, config.eval, pool.spec, portable=True)
+        card = model_card(report, adapter.config.type, command, lerobot_rollout_commands(partial, env, pool.spec))
+        write_atomically(partial / "README.md", card)
+        plot_tasks(partial, report.before_rl, report.stock)
+        write_atomically(partial / "export.json", report.as_dict())
+    print(*findings(report), *by_task(report), f"Exported to {folder}", sep="\n")
+    if report.rounding:
+        print("With exact=true, stock lerobot would load it without rounding.")
+    if config.upload:
+        hub.upload(folder, str(config.repo_id), config.private)
+        print(f"Uploaded to {config.repo_id}")
+    return report
+
+
+def _starting_policy(config: ExportConfig, run: Path | None) -> Path | None:
+    if config.baseline:
+        return locate(config.baseline)
+    if run is None:
+        return None
+    trained = read_run(run).policy
+    try:
+        return locate(trained.path, trained.revision)
+    except FlowRLError as error:
+        log.warning("Set baseline= to the run's starting policy to learn how much of the update survives. %s", error)
+        return None
+
+
+def _measure(
+    player: Player, adapter: Adapter, stock: StockPolicy, start: Path | None, config: ScoringConfig
+) -> ExportReport:
+    exact = adapter.copy_trained()
+    state = stock.policy.state_dict()
+    loaded = {name: state[name].cpu() for name in exact}
+    error = action_error(player.simulation, adapter, stock, config.test_seeds[:4])
+    require(
+        error <= _TOLERANCE[stock.precision],
+        f"Stock lerobot's actions differ from flowrl's by {error:.2g} of their spread, so nothing was exported. "
+        f"{'Use the lerobot release that it was trained with' if stock.in_fp32 else 'Try exact=true'}.",
+    )
+    update = None
+    if start is not None:
+        before = load_model(read_config(start), start)[1]
+        fits = all(name in before and before[name].shape == weight.shape for name, weight in exact.items())
+        require(fits, f"{start} is another architecture. Set baseline to the policy that RL started from.")
+        update = survival(before, exact, loaded)
+    as_stock = evaluate(player, StockActor(stock, adapter), config.test_seeds)
+    report = ExportReport(player.spec.instruction, config.first_seed, error, as_stock.summary(), update)
+    if all(loaded[name].float().equal(weight) for name, weight in exact.items()):
+        return report
+    as_exact = evaluate(player, FlowActor.of(adapter), config.test_seeds)
+    return replace(report, exact=as_exact.summary(), rounding=paired_test(as_stock.outcomes, as_exact.outcomes))
+
+
+def _settings_of(env: EnvConfig) -> dict[str, Any]:
+    return essentials(by_content(env))
+
+
+def _with_baseline(
+    report: ExportReport, player: Player, run: Path | None, config: ExportConfig, start: Path
+) -> ExportReport:
+    """The run's own results if they are for the same episodes in the same env, and otherwise new ones."""
+    trained = read_run(run) if run else None
+    if run and trained and config.baseline is None and (run / summary.FILE).is_file():
+        saved = summary.Summary.read(run)
+        same_env = saved.env_fingerprint == env_fingerprint(config.env) and _settings_of(
+            with_copies(trained.env, run)
+        ) == _settings_of(config.env)
+        if same_env and trained.eval.test_seeds == config.eval.test_seeds:
+            return replace(report, before_rl=saved.baseline, zero_noise=saved.zero_noise)
+    policy = replace(trained.policy if trained else config.policy, path=str(start), device=config.policy.device)
+    adapter = build.adapter(policy, player.spec)
+    seeds = config.eval.test_seeds
+    stock = StockPolicy.of(adapter)
+    report = replace(report, before_rl=evaluate(player, StockActor(stock, adapter), seeds).summary())
+    if not config.eval.zero_noise:
+        return report
+    return replace(report, zero_noise=evaluate(player, StockActor(stock, adapter, zero_noise=True), seeds).summary())

@@ -1,0 +1,166 @@
+"""A twin is fitted to a few small recordings of a desk whose truth is known, and a policy is trained in it."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from safetensors.torch import load_file
+
+import from_recordings
+import hidden_desk
+from flowrl import api
+from flowrl.data.recordings import open_dataset, read_trajectories
+from flowrl.envs.so101.env import SO101Env
+from flowrl.envs.so101.replays import read_replays
+from flowrl.envs.so101.twin.motion import Motion, top_speed
+from flowrl.envs.so101.twin.replay import NO_GRASP, replay_recording
+from flowrl.envs.so101.twin.search import is_on_gripper
+from flowrl.simulation.plugin import plugin_for
+from runner import Bench
+from support.commands import run_command, stock
+
+EPISODES = 8
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """Its folder, whose name Hydra and a shell could misread, and its true settings. The arm is drawn as boxes."""
+    folder = tmp_path_factory.mktemp("twin") / "Ann's desk ${x}"
+    world = hidden_desk.draw_desk(5, folder / "desk") | {"meshes": None, "image_size": [120, 160]}
+    hidden_desk.record(world, 5, EPISODES, folder / "recordings")
+    arguments = [f"dataset={folder / 'recordings'}", f"task={folder / 'desk/owner.yaml'}", f"dir={folder / 'twin'}"]
+    assert run_command("match", [argument.replace("${", "\\${") for argument in arguments]) == 0
+    return folder, world
+
+
+def twin_settings(folder):
+    return api.settings("env=twin", "env.image_size=[48,64]", config_dir=str(folder / "twin")).env
+
+
+def test_the_whole_path(desk, tmp_path, refused):
+    """One test, since the parts would each fit the twin again on another worker."""
+    folder, world = desk
+    the_fit_is_close(folder, world)
+    the_task_is_completed(folder)
+    bent_replays_succeed_without_idling_or_hurrying(folder)
+    a_recording_that_does_not_replay_is_explained(folder)
+    a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_path)
+    what_cannot_give_a_twin_is_refused(folder, tmp_path, refused)
+
+
+def the_fit_is_close(folder, world):
+    errors = from_recordings.fit_errors(world, folder / "twin")
+    for camera in errors["cameras"].values():
+        assert camera["mm"] < (25 if camera["mount"] == "table" else 6)
+        assert camera["degrees"] < 3
+    assert np.abs(errors["joint_zeros_degrees"][1:]).max() < 2 < np.abs(world["desk"]["joint_offsets"][1:]).max()
+    assert abs(errors["table_height_mm"]) < 3
+    assert (errors["delay_steps"], errors["recordings"]) == (0, EPISODES)
+    assert errors["replayed"] >= EPISODES - 1
+    fitted = twin_settings(folder).desk
+    np.testing.assert_allclose(fitted["stiffness"][1:3], world["desk"]["stiffness"][1:3], rtol=0.15)
+    np.testing.assert_allclose(fitted["first_pose"], world["desk"]["first_pose"], atol=3)
+    np.testing.assert_allclose(fitted["arm_color"], world["desk"]["arm_color"], atol=0.08)
+
+
+def the_task_is_completed(folder):
+    true, fitted = (yaml.safe_load((folder / name / "task.yaml").read_text()) for name in ("desk", "twin"))
+    assert fitted["instruction"] == [hidden_desk.INSTRUCTION]
+    assert 400 < fitted["steps"] < 550
+    for name, thing in true["objects"].items():
+        np.testing.assert_allclose(fitted["objects"][name]["color"], thing["color"], atol=0.08)
+        for axis in "xy":
+            np.testing.assert_allclose(fitted["objects"][name]["start"][axis], thing["start"][axis], atol=0.035)
+
+
+def bent_replays_succeed_without_idling_or_hurrying(folder):
+    config = twin_settings(folder)
+    shown = list(plugin_for(config).demonstrations().demonstrations(12))
+    successes = [each for each in shown if each.success]
+    assert len(successes) >= 6
+    for each in successes:
+        assert np.abs(each.states[20] - each.states[0]).max() > 3
+        assert top_speed(np.radians(each.states)) < 1.1 * config.limits["joint_speed"]
+
+
+def a_recording_that_does_not_replay_is_explained(folder):
+    from flowrl.envs.so101.tasks.task_file import read_task
+    from flowrl.envs.so101.twin.grasps import find_carries
+
+    config = twin_settings(folder)
+    env, replay = (
+        SO101Env(config.task, desk=config.desk | {"backgrounds": {}}),
+        read_replays(config.replays).episodes[0],
+    )
+    env.render_on_step = False
+    motion = Motion.of(
+        read_trajectories(open_dataset(str(folder / "recordings"), "dataset"))[replay.episode], env.units
+    )
+    carries, places = find_carries(motion, read_task(config.task)), {k: np.array(v) for k, v in replay.places.items()}
+
+    def failure(carries, **moved):
+        shifted = places | {name: places[name] + shift for name, shift in moved.items()}
+        return replay_recording(env, motion, carries, shifted, {"block": True}).failure
+
+    assert failure(carries) is None
+    assert failure([]) == NO_GRASP
+    assert failure(carries, block=(0.15, 0, 0)) == "the jaws missed the block"
+    assert "the goal did not hold" in failure(carries, box=(0.2, 0, 0))
+
+
+def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_path):
+    shutil.copytree(folder / "recordings", "recordings")
+    assert run_command("starter", ["dataset=recordings", "episodes=2", "stride=40", "expert_steps=1", "dir=start"]) == 0
+    small = ["env.image_size=[48,64]", "env.workers=0", "env.batch=4", "train.iterations=1", "train.episodes=4"]
+    small += ["algo.replay_episodes=16", "algo.practice_rounds=1", "algo.practice_episodes=8", "algo.teach_steps=1"]
+    small += ["algo.practice_noise=0.01", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]
+    arguments = ["env=twin", "algo=coach", "preset=small_policy", "policy.path=start", "run.dir=run", *small]
+    summary = api.train(api.settings(*arguments, config_dir=str(folder / "twin")))
+    assert (summary.train_episodes, summary.physics_episodes) == (4, 16 + 4 * 8)
+    stored = sum(len(load_file(file)["state"]) for file in (tmp_path / "run/looks").iterdir())
+    assert stored > 4 * 30 + 25 * (EPISODES - 1)  # the recordings' frames are among them
+    declared = json.loads((tmp_path / "run/last/config.json").read_text())["input_features"]
+    assert [key.rpartition(".")[2] for key in declared if "images" in key] == world["cameras"]
+    stock(f"{summary.lerobot_command} --output_dir=out", tmp_path / "elsewhere")
+
+    bench = Bench(tmp_path / "bench", threads=1)
+    plain = hidden_desk.draw_desk(5, bench.folder / "desk")
+    played = from_recordings.at_the_desk(bench, plain, "after", tmp_path / "run", 1)
+    assert played["outcomes"] == [False]
+    assert played["speeds"][0] > 0
+
+
+def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
+    task = json.loads((folder / "desk/owner.yaml").read_text())
+
+    def refusal(*settings, change=lambda info: None, objects=None):
+        shutil.copytree("recordings", "changed", dirs_exist_ok=True)
+        info = json.loads((tmp_path / "changed/meta/info.json").read_text())
+        change(info)
+        (tmp_path / "changed/meta/info.json").write_text(json.dumps(info))
+        (tmp_path / "owner.yaml").write_text(json.dumps(task | {"objects": task["objects"] | (objects or {})}))
+        return refused("match", "dataset=changed", "task=owner.yaml", "dir=refused", *settings)
+
+    assert "Record at 30 fps" in refusal(change=lambda info: info.update(fps=15))
+    assert "ball" in refusal(objects={"ball": {"shape": "sphere", "size": 0.03}})
+    assert "the dataset's cameras" in refusal("env.camera_poses.nowhere.mount=table")
+    assert "env.desk is fitted" in refusal("env.desk.delay=2")
+    assert "objects.block.start" in refused("demos", "env.task=owner.yaml")
+
+    (table,) = (tmp_path / "recordings/data").rglob("*.parquet")
+    rows = pd.read_parquet(table)
+    rows.assign(**{"observation.state": [rows["observation.state"][0]] * len(rows)}).to_parquet(table)
+    assert "moves in none" in refusal()
+    assert not any((tmp_path / "refused").iterdir())
+
+
+def test_a_camera_on_the_gripper_is_told_by_its_name_or_its_pictures():
+    rng = np.random.default_rng(0)
+    still = np.repeat(rng.integers(0, 255, (1, 48, 64, 3), np.uint8), 20, axis=0)
+    still[::2, :20, :20] = 0
+    assert not is_on_gripper("camera1", still)
+    assert is_on_gripper("Left_Wrist", still)
+    assert is_on_gripper("camera2", rng.integers(0, 255, still.shape, np.uint8))
