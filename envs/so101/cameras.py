@@ -1,24 +1,39 @@
 """The scene's cameras: where they are mounted, and where they point."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
 import mujoco
 import numpy as np
+from annotated_types import Len
+
+from flowrl.base.errors import require
+from flowrl.base.settings import OneOf, checked, within
 
 MOUNTS = {"table": "world", "gripper": "gripper"}  # and the bodies that they stand for
 
 
+Point = Annotated[Sequence[Annotated[float, within(-5, 5)]], Len(3, 3)]
+
+
 @dataclass(frozen=True)
 class CameraPose:
-    """Metres and degrees, in the frame of the `mount`."""
+    position: Point
+    """[x, y, z] in metres, in the frame of the mount."""
+    target: Point
+    """What it looks at: [x, y, z] in metres."""
+    fovy: Annotated[float, within(1, 170)] = 50
+    up: Point = (0.0, 0.0, 1.0)
+    """The direction of the image's top, as [x, y, z]."""
+    mount: Annotated[str, OneOf(tuple(MOUNTS))] = "table"
+    aspect: Annotated[float | None, within(0.2, 5)] = None  # its width over its height, if not that of the others
 
-    position: Sequence[float]
-    target: Sequence[float]
-    fovy: float = 50
-    up: Sequence[float] = (0.0, 0.0, 1.0)
-    mount: str = "table"
+    def size(self, usual: Sequence[int]) -> tuple[int, int]:
+        """Its longer side is the `usual` size's, since that is what a policy resizes by."""
+        if self.aspect is None:
+            return usual[0], usual[1]
+        return round(max(usual) / max(self.aspect, 1)), round(max(usual) * min(self.aspect, 1))
 
     @property
     def axes(self) -> np.ndarray:
@@ -39,17 +54,18 @@ def resolve_poses(changes: Mapping[str, Mapping[str, Any]]) -> dict[str, CameraP
     """The two built-in cameras with the fields that `changes` names, followed by its other cameras."""
     poses = dict(CAMERAS)
     for name, fields in changes.items():
-        if name in CAMERAS:
-            poses[name] = replace(CAMERAS[name], **fields)
-        elif {"position", "target"} <= fields.keys():
-            poses[name] = CameraPose(**fields)
-        else:
-            raise ValueError(f"camera_poses.{name} is none of {list(CAMERAS)}, so give it a position and a target.")
-    for name, pose in poses.items():
-        if pose.mount not in MOUNTS:
-            raise ValueError(f"camera_poses.{name}.mount is {pose.mount!r}. Choose one of {list(MOUNTS)}.")
-        if not np.linalg.norm(np.cross(pose.up, np.subtract(pose.position, pose.target))) > 1e-9:
-            raise ValueError(f"The {name} camera looks along its own `up` direction. Give it another `up` or `target`.")
+        key = f"env.camera_poses.{name}"
+        require(isinstance(fields, Mapping), f"{key}={fields} is no pose. Give it a position and a target.")
+        known = asdict(CAMERAS[name]) if name in CAMERAS else {}
+        require(
+            {"position", "target"} <= known.keys() | fields.keys(),
+            f"{key} is none of {list(CAMERAS)}, so give it a position and a target.",
+        )
+        poses[name] = pose = checked(CameraPose, known | dict(fields), f"{key}.")
+        require(
+            np.linalg.norm(np.cross(pose.up, np.subtract(pose.position, pose.target))) > 1e-9,
+            f"The {name} camera looks along its own `up` direction. Give it another `up` or `target`.",
+        )
     return poses
 
 

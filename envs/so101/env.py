@@ -70,7 +70,6 @@ class SO101Env(gymnasium.Env):
         limits: Mapping[str, float] | None = None,
         replays: str | None = None,
     ) -> None:
-        self._size = height_and_width(image_size)
         poses = resolve_poses(camera_poses or {})
         if not cameras or not set(cameras) <= set(poses):
             raise ValueError(f"cameras must be some of {list(poses)}, not {list(cameras)}. camera_poses adds others.")
@@ -85,7 +84,7 @@ class SO101Env(gymnasium.Env):
         self.render_on_reset = True
         """The same for `reset`, in episodes whose images are not needed."""
         self._pixels: dict[str, np.ndarray] = {}
-        self._cameras = tuple(cameras)
+        self._image_sizes = {name: poses[name].size(height_and_width(image_size)) for name in cameras}
         self._render_size = render_size
         self._renderer: Renderer | None = None
 
@@ -94,7 +93,7 @@ class SO101Env(gymnasium.Env):
         self.is_randomised = spread != Randomization()
         self.longest_delay = self._desk.delay + spread.delay
         self.replays = replays
-        canvas = [max(side, render_size) for side in self._size]
+        canvas = np.max([*self._image_sizes.values(), (render_size, render_size)], axis=0).tolist()
         self.model, names = build_scene(self.definition, self._desk, spread, poses, cameras, meshes, canvas)
         self.data = mujoco.MjData(self.model)
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
@@ -120,7 +119,9 @@ class SO101Env(gymnasium.Env):
         low, high = self.units.from_radians(self.model.jnt_range[: len(JOINTS)].T)
         self.action_space = spaces.Box(low, high)
         slack = (high - low) / 4  # joint limits are soft
-        images: dict[str, Any] = {name: spaces.Box(0, 255, (*self._size, 3), np.uint8) for name in self._cameras}
+        images: dict[str, Any] = {
+            name: spaces.Box(0, 255, (*size, 3), np.uint8) for name, size in self._image_sizes.items()
+        }
         self.observation_space = spaces.Dict(
             pixels=spaces.Dict(images), agent_pos=spaces.Box(low - slack, high + slack)
         )
@@ -218,13 +219,13 @@ class SO101Env(gymnasium.Env):
 
     def _observation(self, draw: bool) -> Observation:
         if draw or not self._pixels:
-            self._pixels = self._draw(self._cameras, *self._size)
+            self._pixels = self._draw(self._image_sizes)
         return {"pixels": self._pixels, "agent_pos": self._joints()}
 
     def render(self) -> Any:
         """The cameras' views side by side, for people to watch."""
-        shown = tuple(CAMERAS) if set(self._cameras) <= set(CAMERAS) else self._cameras
-        return np.hstack(list(self._draw(shown, self._render_size, self._render_size).values()))
+        shown = CAMERAS if self._image_sizes.keys() <= CAMERAS.keys() else self._image_sizes
+        return np.hstack(list(self._draw(dict.fromkeys(shown, (self._render_size,) * 2)).values()))
 
     def close(self) -> None:
         self._renderer = None
@@ -326,8 +327,8 @@ class SO101Env(gymnasium.Env):
     def _joints(self) -> np.ndarray:
         return self.units.from_radians(self.servos.read(self._angles))
 
-    def _draw(self, cameras: Sequence[str], height: int, width: int) -> dict[str, np.ndarray]:
-        return {name: self._randomizer.recolor(name, self._view(name, height, width)) for name in cameras}
+    def _draw(self, sizes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+        return {name: self._randomizer.recolor(name, self._view(name, *size)) for name, size in sizes.items()}
 
     def _view(self, camera: str, height: int, width: int) -> np.ndarray:
         photo = self._desk.backgrounds.get(camera)

@@ -102,7 +102,7 @@ class SO101Plugin(EnvPlugin[SO101Config]):
         from flowrl.envs.so101.twin.source import ReplaySource  # which imports torch
 
         exact = SO101Plugin(replace(self.config, randomize={}, limits={}))
-        return ReplaySource(self.config.replays, self.make, exact.make) if self.config.replays else None
+        return ReplaySource(self.config, self.make, exact.make) if self.config.replays else None
 
     def _size(self) -> list[int]:
         return height_and_width(self.config.image_size or 64)

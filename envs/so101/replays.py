@@ -49,7 +49,8 @@ class Replay(pydantic.BaseModel):
 
 class Replays(pydantic.BaseModel):
     format_version: Literal[1] = 1
-    dataset: str
+    dataset: str  # an absolute path, or a hub id
+    beside: str | None = None  # the same from this file's folder, for when both have moved
     episodes: list[Replay] = pydantic.Field(min_length=1)
 
 

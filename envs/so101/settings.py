@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from annotated_types import Interval, Len
 
 from flowrl.base.errors import require, require_choice
-from flowrl.base.settings import KeysOf, OneOf, Share, within
+from flowrl.base.settings import KeysOf, Mark, OneOf, Share, within
 from flowrl.envs import TASKS, is_task_file, name_of_task
 from flowrl.simulation.settings import EnvConfig, height_and_width
 from flowrl.simulation.units import UNITS
@@ -120,7 +120,7 @@ class SO101Config(EnvConfig):
     units: Annotated[str, OneOf(UNITS)] = "degrees"
     """Of the joints. range is -100..100. The gripper is 0..100, except in radians."""
     camera_poses: dict[str, Any] = field(default_factory=dict)
-    """For each camera: position, target, up and fovy, in metres and degrees, and its mount, table or gripper."""
+    """For each camera: position, target, up and fovy, in metres and degrees, its mount, and its own aspect."""
     randomize: Annotated[dict[str, float], KeysOf(Randomization)] = field(
         default_factory=lambda: dict.fromkeys(("lighting", "colors", "mass", "friction"), 0.0)
     )
@@ -132,6 +132,8 @@ class SO101Config(EnvConfig):
     limits: Annotated[dict[str, float], KeysOf(Limits)] = field(default_factory=dict)
     replays: str | None = None
     """A twin's replayed recordings, which the expert then follows in place of its script."""
+    recordings: Annotated[str | None, Mark.PATH] = None
+    """The dataset that the twin was fitted to, if that has moved."""
     tasks: list[str] = field(default_factory=list)
     """In place of task, several for one policy."""
 

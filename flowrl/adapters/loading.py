@@ -36,6 +36,7 @@ def load_adapter_from(folder: Path, saved: Any, config: PolicyConfig, env_camera
     executed = config.n_action_steps or saved.n_action_steps
     require(executed <= saved.chunk_size, f"policy.n_action_steps can be at most the chunk size, {saved.chunk_size}.")
     checkpoint = Checkpoint.load(folder, device, config.cameras, env_cameras, config.stats, move=False, config=saved)
+    checkpoint.own_n_action_steps = saved.n_action_steps
     checkpoint.policy.config.n_action_steps = executed
     if not config.stock_rounding:
         checkpoint.stock_dtypes = {}

@@ -23,7 +23,7 @@ from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.data.agreement import fit_to_env
 from flowrl.data.dataset import Dataset
 from flowrl.data.frames import shrunk
-from flowrl.data.recordings import camera_name, loaded, open_dataset, plain_joint_names, read_trajectories
+from flowrl.data.recordings import camera_name, loaded, no_success, open_dataset, plain_joint_names, read_trajectories
 from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.buffer import Frames, storage_device
 from flowrl.rollout.experience import Experience
@@ -108,7 +108,7 @@ def _match_cameras(config: DemonstrationsConfig, adapter: Adapter, recorded: lis
 
 def _successes(config: DemonstrationsConfig, logs: list[Trajectory]) -> list[Trajectory]:
     used = [each for each in logs if each.success or config.failures]
-    require(used, "No episode of demos.dataset succeeds, by its next.success. Set demos.failures=true to use them.")
+    require(used, f"{no_success('demos.dataset', logs)} Or set demos.failures=true to imitate them all.")
     if failed := len(logs) - len(used):
         log.warning("Leaving out %d failed episodes of demos.dataset. demos.failures=true keeps them.", failed)
     return used

@@ -8,15 +8,16 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from flowrl.base.errors import FlowRLError, require
+from flowrl.base.errors import FlowRLError, first_few, require
 
 LOCK = ".flowrl.lock"
+_STAGE = ".partial"
+_MOVING = "moving"
 _STRAY = re.compile(r"\._.*|\.DS_Store|\.directory|\.ipynb_checkpoints|Thumbs\.db|desktop\.ini")
 
 
@@ -94,34 +95,52 @@ def fresh_folder(path: str | None, parent: str, name: str) -> Path:
                 return folder
     folder = Path(str(path)).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    require(not names_in(folder), f"{folder} is not empty. Choose another dir.")
+    others = sorted(names_in(folder) - {_STAGE} - _half_moved(folder))
+    require(not others, f"{folder} is not empty: it has {first_few(others)}. Choose another dir.")
     return folder
 
 
 @contextlib.contextmanager
-def emptied_on_failure(folder: Path) -> Iterator[None]:
-    """For a `fresh_folder`, so that a command that failed or was stopped can be repeated as it was."""
-    try:
-        yield
-    except BaseException:
-        for path in folder.iterdir():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        raise
-
-
-@contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A place to write the empty `folder`'s contents. They move there only if all went well.
+    """A place to write a `fresh_folder`'s contents. They move there only if all went well.
 
+    However the command is stopped, it can be run again, and nothing that it did not write is deleted.
     ``config.json``, which makes a folder a model, moves last. The folder itself stays, since it may be a mount point.
     """
-    with tempfile.TemporaryDirectory(prefix=".partial_", dir=folder) as scratch:
-        yield Path(scratch)
-        for path in Path(scratch).rglob("*"):
-            sync(path)
-        for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "config.json"):
-            path.rename(folder / path.name)
+    stage = folder / _STAGE
+    stage.mkdir(exist_ok=True)
+    with locked(stage, f"Another command is writing to {folder}. Wait for it, or choose another dir."):
+        _take_back(folder)
+        (contents := stage / "contents").mkdir()
+        try:
+            yield contents
+            for path in contents.rglob("*"):
+                sync(path)
+            names = sorted(os.listdir(contents), key=lambda name: name == "config.json")
+            for name in set(names) & names_in(folder):  # saved there meanwhile
+                (folder / name).rename(folder / f"yours_{name}")
+            write_atomically(stage / _MOVING, "\n".join(names))
+            for name in names:
+                (contents / name).rename(folder / name)
+            (stage / _MOVING).unlink()
+        finally:
+            _take_back(folder)
+            shutil.rmtree(stage)
     sync(folder)
+
+
+def _half_moved(folder: Path) -> set[str]:
+    """What a command had moved into place when it was stopped."""
+    listed = folder / _STAGE / _MOVING
+    return set(listed.read_text().splitlines()) - names_in(listed.with_name("contents")) if listed.exists() else set()
+
+
+def _take_back(folder: Path) -> None:
+    contents = folder / _STAGE / "contents"
+    for name in _half_moved(folder) & names_in(folder):
+        (folder / name).rename(contents / name)
+    (folder / _STAGE / _MOVING).unlink(missing_ok=True)
+    shutil.rmtree(contents, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ import yaml
 
 from flowrl.base.errors import FlowRLError, require
 
+HERE = "${config_dir}"
+"""At the start of a path in a user's group, the folder that ``--config-dir`` names."""
 MAX_BYTES = 100_000
 MAX_DEPTH = 12
 MAX_VALUES = 10_000  # with every alias written out
@@ -35,6 +37,16 @@ def normalised(file: Path) -> str:
             node.tag = f"{_TAG}int"
             node.value = str(int(node.value))
     return yaml.serialize(root, allow_unicode=True)
+
+
+def rebased(value: Any, homes: list[str], folder: str) -> Any:
+    """Settings in which each path that lies in one of these `homes` lies in `folder` instead."""
+    if isinstance(value, dict):
+        return {key: rebased(inner, homes, folder) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [rebased(inner, homes, folder) for inner in value]
+    home = next((each for each in homes if isinstance(value, str) and value.startswith(f"{each}/")), None)
+    return folder + value.removeprefix(home) if home else value
 
 
 def _parse(file: Path) -> yaml.Node:

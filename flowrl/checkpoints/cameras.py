@@ -39,7 +39,12 @@ def match_cameras(
     else:
         originals = {new: old for old, new in rename_map.items()}
         used = [key for key in declared if key in originals or key in with_stats] or declared
-        matched = {key: key if offered and key in offered else originals.get(key, key) for key in used}
+        matched = {key: originals.get(key, key) for key in used}
+        if offered is not None:  # the env may have a camera under the policy's name, in place of the dataset's
+            taken = set(matched.values())
+            matched = {
+                key: old if old in offered or key not in set(offered) - taken else key for key, old in matched.items()
+            }
     require(
         len(set(matched.values())) == len(matched), f"policy.cameras gives one env camera to several inputs. {sides}"
     )

@@ -21,10 +21,10 @@ from torch import Tensor
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import writing
 from flowrl.checkpoints.cameras import is_placeholder, match_cameras
-from flowrl.checkpoints.dataset import TrainingData
+from flowrl.checkpoints.dataset import TrainingData, dataset_stats
 from flowrl.checkpoints.groot import GrootProcessors
 from flowrl.checkpoints.locate import locate, read_json
-from flowrl.checkpoints.processors import Processors, Stats, dataset_stats, take_embedded_stats
+from flowrl.checkpoints.processors import Processors, Stats, as_tensors, take_embedded_stats
 from flowrl.checkpoints.tensors import write_tensors
 from flowrl.checkpoints.weights import install, merge_peft_adapter, read_weights
 
@@ -46,6 +46,8 @@ class Checkpoint:
     stock_dtypes: dict[str, torch.dtype] = dataclasses.field(default_factory=dict)
     """For each weight that stock lerobot rounds when it loads it, the dtype that it is rounded to."""
     training_data: TrainingData = dataclasses.field(default_factory=TrainingData)
+    own_n_action_steps: int | None = None
+    """What its config said, before any setting changed that."""
 
     @classmethod
     def of(cls, policy: Any, pre: Any, post: Any) -> "Checkpoint":
@@ -75,8 +77,10 @@ class Checkpoint:
         config.device = device.type  # lerobot fails on an index
         processors = (GrootProcessors if config.type == "groot" else Processors).load(folder, config, embedded)
         rename_map = processors.rename_map
-        names = match_cameras(list(config.image_features), env_cameras, cameras or {}, rename_map, processors.stats)
-        fresh = stats and {rename_map.get(key, key): value for key, value in dataset_stats(stats).items()}
+        given = as_tensors(dataset_stats(stats)) if stats else {}
+        fresh = {rename_map.get(key, key): value for key, value in given.items()}
+        with_stats = processors.stats | fresh
+        names = match_cameras(list(config.image_features), env_cameras, cameras or {}, rename_map, with_stats)
         _keep_what_is_read(config, names, fresh or processors.stats)
         processors.refit(config, names, fresh or None)
         processors.check_stats(folder)

@@ -28,11 +28,17 @@ def locate(path: str | Path | None, revision: str | None = None) -> Path:
     require(folder.is_dir(), f"{folder} is a file. Name the checkpoint's folder, the one that holds config.json.")
     for layout in _LAYOUTS:
         if (folder / layout / "config.json").is_file():
-            return (folder / layout).resolve()
+            return folder.resolve() if layout == "." else _published(folder / layout)
     # A lerobot-train run that was copied without its `last` link.
     steps = [step for step in folder.glob("checkpoints/*/pretrained_model") if step.parent.name.isdigit()]
     require(steps, f"{folder} holds no config.json. Name a checkpoint, or a lerobot-train or flowrl run folder.")
-    return max(steps, key=lambda step: int(step.parent.name)).resolve()
+    return _published(max(steps, key=lambda step: int(step.parent.name)))
+
+
+def _published(model: Path) -> Path:
+    """Where a step also has averaged weights, lerobot evaluates and publishes those."""
+    averaged = model.with_name(f"{model.name}_ema")
+    return (averaged if (averaged / "config.json").is_file() else model).resolve()
 
 
 @functools.cache

@@ -19,7 +19,6 @@ from lerobot.utils.constants import OBS_STATE
 from torch import Tensor
 
 from flowrl.base.errors import FlowRLError, require
-from flowrl.checkpoints.locate import download, read_json
 
 Stats = dict[str, dict[str, Tensor]]
 _BUFFER = re.compile(r"(?:un)?normalize_(?:inputs|targets|outputs)\.(?P<feature>.+)\.(?P<stat>\w+)")
@@ -43,11 +42,7 @@ def take_embedded_stats(weights: dict[str, Tensor], config: Any) -> Stats:
     return stats
 
 
-def dataset_stats(dataset: str) -> Stats:
-    folder = Path(dataset).expanduser()
-    if not folder.exists():
-        folder = download(dataset, repo_type="dataset", allow_patterns=["meta/stats.json"])
-    stats = read_json(folder if folder.is_file() else folder / "meta" / "stats.json")
+def as_tensors(stats: Mapping[str, Mapping[str, Any]]) -> Stats:
     return {key: {name: torch.tensor(value).float() for name, value in column.items()} for key, column in stats.items()}
 
 

@@ -13,6 +13,7 @@ from flowrl.config.commands import EvaluationConfig
 from flowrl.data.checkpoint_info import CheckpointInfo
 from flowrl.evaluation.deployed import deployed_actor, require_long_chunks
 from flowrl.evaluation.scoring import Evaluation, Score, evaluate
+from flowrl.evaluation.settings import DeploymentConfig
 from flowrl.reports.video import film_grid
 
 
@@ -22,6 +23,7 @@ class EvalReport(Result):
     baseline: Score | None
     paired: Change | None
     zero_noise: Score | None  # of the baseline, if there is one
+    deploy: DeploymentConfig
 
 
 def run(config: EvaluationConfig) -> EvalReport:
@@ -53,7 +55,7 @@ def run(config: EvaluationConfig) -> EvalReport:
             del adapter, stock  # before the next is loaded
     ours, theirs = played["policy"], played.get("baseline")
     paired = paired_test(ours.outcomes, theirs.outcomes) if theirs else None
-    report = EvalReport(ours.summary(), theirs.summary() if theirs else None, paired, zero_noise)
+    report = EvalReport(ours.summary(), theirs.summary() if theirs else None, paired, zero_noise, config.deploy)
     if world.is_main:
         _write(folder, report, played)
         if len(set(executed.values())) > 1:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flowrl.adapters.base import Adapter
+from flowrl.adapters.loading import load_adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import fresh_folder, staged, write_atomically
@@ -16,19 +17,21 @@ from flowrl.checkpoints.exact import make_exact
 from flowrl.checkpoints.locate import find_run, locate
 from flowrl.config import build
 from flowrl.config.commands import ExportConfig
-from flowrl.config.identity import essentials
+from flowrl.config.identity import STARTING_POLICY, essentials, policy_fingerprint
 from flowrl.config.schema import read_run
 from flowrl.evaluation.parity import action_error, survival
 from flowrl.evaluation.scoring import evaluate
 from flowrl.evaluation.settings import ScoringConfig
 from flowrl.reports import summary
-from flowrl.reports.lerobot_command import lerobot_eval_command, lerobot_rollout_commands
+from flowrl.reports.lerobot_command import ELSEWHERE, lerobot_eval_command, lerobot_rollout_commands
 from flowrl.reports.model_card import ExportReport, by_task, findings, model_card
 from flowrl.reports.plots import plot_tasks
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
-from flowrl.simulation.env_files import by_content, env_fingerprint, with_copies
+from flowrl.simulation.contract import EnvSpec
+from flowrl.simulation.env_files import by_content, env_fingerprint, with_copies, with_portable_copies
 from flowrl.simulation.settings import EnvConfig
+from flowrl.training.run_folder import RunFolder
 
 log = logging.getLogger("flowrl.export")
 _TOLERANCE = {"fp32": 2e-3, "TF32": 0.04, "16 bits": 0.3}  # of the actions' spread, by what stock lerobot computes in
@@ -43,7 +46,10 @@ def run(config: ExportConfig) -> ExportReport:
         log.warning("Warning: this run %s, and recommended its initial policy.", cause)
     folder = fresh_folder(config.dir, "checkpoints", "export")
     policy = replace(config.policy, backbone_dtype="float32")
-    with build.pool(env := build.env_for(config.env, policy)) as pool, staged(folder) as partial:
+    env = build.env_for(config.env, policy)
+    with build.pool(env) as pool, staged(folder) as partial:
+        if run and start and not config.baseline:
+            _require_the_runs_start(run, start, pool.spec)
         player = build.evaluation_player(pool, config.reward)
         adapter = build.adapter(policy, pool.spec)
         if config.exact:
@@ -52,8 +58,9 @@ def run(config: ExportConfig) -> ExportReport:
         report = _measure(player, adapter, StockPolicy(partial, adapter), start, config.eval)
         if start is not None:
             report = _with_baseline(report, player, run, replace(config, env=env), start)
-        command = lerobot_eval_command(partial, env, config.eval, pool.spec, portable=True)
-        card = model_card(report, adapter.config.type, command, lerobot_rollout_commands(partial, env, pool.spec))
+        portable = with_portable_copies(env, partial, ELSEWHERE)
+        command = lerobot_eval_command(partial, portable, config.eval, pool.spec, portable=True)
+        card = model_card(report, adapter.config.type, command, lerobot_rollout_commands(partial, portable, pool.spec))
         write_atomically(partial / "README.md", card)
         plot_tasks(partial, report.before_rl, report.stock)
         write_atomically(partial / "export.json", report.as_dict())
@@ -77,6 +84,16 @@ def _starting_policy(config: ExportConfig, run: Path | None) -> Path | None:
     except FlowRLError as error:
         log.warning("Set baseline= to the run's starting policy to learn how much of the update survives. %s", error)
         return None
+
+
+def _require_the_runs_start(run: Path, start: Path, spec: EnvSpec) -> None:
+    began_with = RunFolder(run).read_state(locate(run))["identity"][STARTING_POLICY]
+    adapter = load_adapter(replace(read_run(run).policy, path=str(start), device="cpu"), spec.cameras)
+    require(
+        policy_fingerprint(adapter) == began_with,
+        f"{start} is no longer the checkpoint that the run began from. Name that one as baseline=, or any other to "
+        "compare with.",
+    )
 
 
 def _measure(
@@ -121,7 +138,8 @@ def _with_baseline(
         ) == _settings_of(config.env)
         if same_env and trained.eval.test_seeds == config.eval.test_seeds:
             return replace(report, before_rl=saved.baseline, zero_noise=saved.zero_noise)
-    policy = replace(trained.policy if trained else config.policy, path=str(start), device=config.policy.device)
+    policy = trained.policy if trained else config.policy
+    policy = replace(policy, path=str(start), device=config.policy.device, n_action_steps=None)
     adapter = build.adapter(policy, player.spec)
     seeds = config.eval.test_seeds
     stock = StockPolicy.of(adapter)

@@ -1,7 +1,7 @@
 """The command `flowrl.match`."""
 
 from flowrl.base.errors import require
-from flowrl.base.files import emptied_on_failure, fresh_folder, write_atomically
+from flowrl.base.files import fresh_folder, staged, write_atomically
 from flowrl.config.commands import MatchConfig
 from flowrl.data.recordings import open_dataset
 from flowrl.envs.so101.settings import SO101Config
@@ -17,16 +17,18 @@ def run(config: MatchConfig) -> Match | TwinReport:
     assert isinstance(env, SO101Config)
     env = with_absolute_paths(env)
     dataset = open_dataset(config.dataset, "dataset")
-    report: Match | TwinReport
     if config.task:
         folder = fresh_folder(config.dir, "outputs", "twin").resolve()
-        with emptied_on_failure(folder):
-            report = fit_twin(dataset, config.task, env, config.episodes, folder)
-        print(report)
-    else:
-        report, picture = compare(dataset, env, config.episode, config.frame, config.cameras)
-        folder = fresh_folder(config.dir, "outputs", "match")
-        picture.save(folder / "match.png")
-        print(f"{report}\nThe recording, the simulation, and one over the other: {folder / 'match.png'}")
-    write_atomically(folder / "match.json", report.as_dict())
-    return report
+        with staged(folder) as partial:
+            twin = fit_twin(dataset, config.task, env, config.episodes, partial, folder)
+            write_atomically(partial / "match.json", twin.as_dict())
+        print(twin)
+        require(not twin.misfits, f"{' '.join(twin.misfits)} No env was written, so use another dir for that.")
+        return twin
+    folder = fresh_folder(config.dir, "outputs", "match")
+    with staged(folder) as partial:
+        match, picture = compare(dataset, env, config.episode, config.frame, config.cameras)
+        picture.save(partial / "match.png")
+        write_atomically(partial / "match.json", match.as_dict())
+    print(f"{match}\nThe recording, the simulation, and one over the other: {folder / 'match.png'}")
+    return match

@@ -8,7 +8,9 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from flowrl.base.errors import require
-from flowrl.base.yaml_files import normalised
+from flowrl.base.files import literal_for_hydra
+from flowrl.base.migrate import former_home
+from flowrl.base.yaml_files import HERE, normalised, rebased
 from flowrl.config.choices import CHOICES
 
 
@@ -30,4 +32,6 @@ class UserFiles(FileConfigSource):
             f"{file} has to say what it builds on. Begin it with `defaults: [NAME, _self_]`, where NAME is one of: "
             f"{', '.join(CHOICES.get(group, ()))}.",
         )
+        homes = [HERE, *filter(None, [literal_for_hydra(former_home(Path(self.path)))])]
+        content = OmegaConf.create(rebased(OmegaConf.to_container(content), homes, literal_for_hydra(self.path)))
         return ConfigResult(self.provider, self.full_path(), content, {"package": header and header[1]})

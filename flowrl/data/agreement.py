@@ -17,6 +17,7 @@ from torch import Tensor
 from flowrl.base.errors import first_few, require
 from flowrl.checkpoints.dataset import TrainingData
 from flowrl.data.dataset import Dataset
+from flowrl.data.episodes import check_against, check_episodes, check_positions, steady
 from flowrl.data.recordings import plain_joint_names
 from flowrl.data.trajectory import Trajectory
 from flowrl.simulation.contract import EnvSpec
@@ -31,6 +32,8 @@ _NOTICEABLE = 0.15
 _SUSPECT = 1.5
 _PLAINLY_WRONG = 3
 _BEYOND_THE_ARM = 25  # degrees past a joint's limit, which no calibration of lerobot's present ones reaches
+_DEGREES_PER_TICK = 360 / 4095
+_MANY_READINGS = 50
 _TURNS_FREELY = 300  # degrees of range
 
 
@@ -44,7 +47,7 @@ def profile_of(dataset: Dataset, logs: Sequence[Trajectory], joints: Sequence[st
     )
     if not logs:
         return profile
-    first = np.stack([each.states[0] for each in logs])
+    first = np.stack([steady(each.states)[0] for each in logs])
     return replace(
         profile,
         instructions=tuple(dict.fromkeys(said for each in logs for said in each.instructions if said)),
@@ -82,9 +85,9 @@ def compare_with_env(title: str, data: TrainingData, spec: EnvSpec) -> None:
                 "env.desk.first_pose, or fit a twin with flowrl.match. If the poses are alike, check the calibration."
             )
     shapes = [np.log(width / height) for height, width, _ in spec.cameras.values()]
-    theirs_shapes = [np.log(width / height) for height, width in data.image_sizes]
-    if theirs_shapes and np.abs(np.subtract.outer(shapes, theirs_shapes)).min() > _OTHER_SHAPE:
-        height, width = data.image_sizes[0]
+    unmatched = [(h, w) for h, w in data.image_sizes if np.abs(np.subtract(shapes, np.log(w / h))).min() > _OTHER_SHAPE]
+    if unmatched:
+        height, width = unmatched[0]
         _warn(f"{title} has images of {height} x {width}, and the env's have another shape. Set env.image_size.")
 
 
@@ -97,7 +100,7 @@ def fit_to_env(
 ) -> list[Trajectory]:
     """The logs in the env's units, and with an instruction, if they agree with the env and a checkpoint's `stats`.
 
-    `units` is the user's word on those of the dataset, which is then not doubted.
+    `units` is the user's word on those of the dataset.
     """
     sizes = [logs[0].states.shape[1], logs[0].actions.shape[1]]
     ours = [len(spec.first_state), len(spec.action_low)]
@@ -106,11 +109,14 @@ def fit_to_env(
         spec.units or units in (None, AS_RECORDED),
         f"demos.units={units} converts an SO-101's joints, and this env is not one. Remove it.",
     )
+    is_doubted = units != AS_RECORDED
     if units is None:
         units = _find_units(dataset, logs, spec, stats)
     if spec.units and units not in (AS_RECORDED, spec.units.name):
         log.info("Converting %s from %s to %s.", dataset.title, units, spec.units.name)
         logs = _converted(logs, units, spec.units)
+    if spec.units and is_doubted:
+        check_positions(dataset.title, logs, spec.units, f"If they are right, set demos.units={AS_RECORDED}.")
     if not all(all(each.instructions) for each in logs):
         _warn(f"{dataset.title} has lost some instructions, so those episodes get the env's, {spec.instruction!r}.")
     logs = [replace(each, instructions=[said or spec.instruction for said in each.instructions]) for each in logs]
@@ -122,11 +128,19 @@ def fit_to_env(
 
 
 def possible_units(logs: Sequence[Trajectory]) -> list[str]:
-    """Of an SO-101's logs, the likeliest first. Degrees and -100..100 can be told apart only by a value beyond 100."""
-    largest = max(np.abs(each.states[:, :-1]).max() for each in logs)
+    """Of an SO-101's logs, the likeliest first. Degrees and -100..100 are told apart by a value beyond 100, or by
+    the encoder's ticks: in degrees, those are alike in every joint.
+    """
+    largest = max(np.abs(steady(each.states)[:, :-1]).max() for each in logs)
     if largest < 2 * np.pi:
         return ["radians"]
-    return ["degrees"] if largest > 100.5 else ["degrees", "range"]
+    if largest > 100.5:
+        return ["degrees"]
+    gaps = [np.diff(np.unique(joint)) for joint in np.concatenate([each.states[:, :-1] for each in logs]).T]
+    ticks = [each.min() for each in gaps if len(each) > _MANY_READINGS and np.mean(each < 1.01 * each.min()) > 0.2]
+    if len(ticks) < 2:  # a simulator's readings have no ticks
+        return ["degrees", "range"]
+    return ["degrees"] if np.allclose(ticks, _DEGREES_PER_TICK, rtol=0.005) else ["range"]
 
 
 def check_calibration(dataset: Dataset, logs: Sequence[Trajectory], units: JointUnits) -> None:
@@ -147,11 +161,15 @@ def _find_units(
 ) -> str:
     """Radians are plain to see. Any other doubt is the user's to settle."""
     units = AS_RECORDED
+    way_out = f"If it is right, set demos.units={AS_RECORDED}."
+    check_episodes(dataset.title, logs, way_out)
     if spec.units:
         possible = possible_units(logs)
         units = spec.units.name if spec.units.name in possible else possible[0]
         check_calibration(dataset, logs, spec.units.named(units))
-        misfits = {name: _misfit(_states(_converted(logs, name, spec.units)), stats) for name in possible}
+        misfits = {
+            name: _misfit(_states(_converted(logs, name, spec.units)), stats.get(OBS_STATE, {})) for name in possible
+        }
         typical = {name: float(np.sqrt(np.mean(misfit**2))) for name, misfit in misfits.items()}
         best = min(typical, key=typical.__getitem__)
         require(
@@ -160,25 +178,29 @@ def _find_units(
             f"demos.units={best} to convert it, or demos.units={units} if that is right.",
         )
         logs = _converted(logs, units, spec.units)
-    check_scale(dataset.title, _states(logs), stats, f"If it is right, set demos.units={AS_RECORDED}.")
+    check_scale(dataset.title, _states(logs), stats, way_out)
+    actions = np.concatenate([each.actions for each in logs])
+    if not spec.units:
+        check_scale(dataset.title, actions, stats, way_out, ACTION)
+    for column, key, values in (("states", OBS_STATE, _states(logs)), ("actions", ACTION, actions)):
+        check_against(dataset.title, logs, column, *_mean_and_std(stats.get(key, {}), values), way_out)
     return units
 
 
-def check_scale(title: str, states: np.ndarray, stats: Mapping[str, Mapping[str, Tensor]], way_out: str) -> None:
-    """Hold a dataset's states against a checkpoint's statistics."""
-    misfit = _misfit(states, stats)
-    sides = f"{title} has states around {rounded(states.mean(0))}, and the policy was trained around "
-    sides += f"{rounded(_mean_and_std(stats.get(OBS_STATE, {}), states)[0])}."
-    require(
-        np.mean(misfit > _PLAINLY_WRONG) < 0.3,
-        f"{sides} It has other units, or another calibration. {way_out}",
-    )
+def check_scale(
+    title: str, values: np.ndarray, stats: Mapping[str, Mapping[str, Tensor]], way_out: str, key: str = OBS_STATE
+) -> None:
+    """Hold a column of a dataset against a checkpoint's statistics."""
+    misfit = _misfit(values, stats.get(key, {}))
+    sides = f"{title} has its {key} around {rounded(values.mean(0))}, and the policy was trained around "
+    sides += f"{rounded(_mean_and_std(stats.get(key, {}), values)[0])}."
+    require(np.mean(misfit > _PLAINLY_WRONG) < 0.3, f"{sides} It has other units, or another calibration. {way_out}")
     if misfit.max() > _SUSPECT:
-        _warn(f"{sides} Check the units and the calibration of the state's number {misfit.argmax() + 1}.")
+        _warn(f"{sides} Check the units and the calibration of number {misfit.argmax() + 1}.")
 
 
 def _states(logs: Sequence[Trajectory]) -> np.ndarray:
-    return np.concatenate([each.states for each in logs])
+    return np.concatenate([steady(each.states) for each in logs])
 
 
 def _converted(logs: Sequence[Trajectory], source: str, target: JointUnits) -> list[Trajectory]:
@@ -188,9 +210,9 @@ def _converted(logs: Sequence[Trajectory], source: str, target: JointUnits) -> l
     return [replace(each, states=convert(each.states), actions=convert(each.actions)) for each in logs]
 
 
-def _misfit(states: np.ndarray, stats: Mapping[str, Mapping[str, Tensor]]) -> np.ndarray:
-    """For each number of the state: how far its mean is from a checkpoint's, or its spread."""
-    mean, std = _mean_and_std(stats.get(OBS_STATE, {}), states)
+def _misfit(states: np.ndarray, stats: Mapping[str, Tensor]) -> np.ndarray:
+    """For each number of a column: how far its mean is from a checkpoint's, or its spread."""
+    mean, std = _mean_and_std(stats, states)
     spread = states.std(0)
     shift = np.abs(states.mean(0) - mean) / np.maximum(std, spread).clip(1e-9)
     scale = np.abs(np.log(np.where(spread > 0, spread, std) / std))  # a number that never varies shows no scale

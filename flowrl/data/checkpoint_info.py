@@ -1,7 +1,6 @@
 """What is known of a checkpoint before its weights are read."""
 
 import contextlib
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from lerobot.utils.constants import ACTION, OBS_STATE
 from flowrl.adapters.settings import PolicyConfig
 from flowrl.base.errors import FlowRLError
 from flowrl.checkpoints.checkpoint import read_config
-from flowrl.checkpoints.dataset import TrainingData, training_datasets
+from flowrl.checkpoints.dataset import TrainingData, training_dataset
 from flowrl.checkpoints.locate import locate
 from flowrl.data.agreement import profile_of
 from flowrl.data.dataset import Dataset
@@ -33,7 +32,7 @@ class CheckpointInfo:
 def training_data(checkpoint: Path, stats: str | None = None) -> TrainingData:
     """It is empty unless flowrl wrote the checkpoint, or its dataset is on this machine."""
     known = TrainingData.saved_in(checkpoint) or TrainingData()
-    for root in itertools.islice(training_datasets(checkpoint, stats), 1):
+    if root := training_dataset(checkpoint, stats):
         with contextlib.suppress(FlowRLError):  # only its metadata may have been downloaded
             dataset = Dataset(str(root), "the policy's dataset", sample=True)
             known = profile_of(dataset, [])

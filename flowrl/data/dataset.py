@@ -18,15 +18,15 @@ import av
 import numpy as np
 import pandas as pd
 from lerobot.configs.video import is_depth_map
-from lerobot.utils.constants import HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE
 
 from flowrl.base.errors import FlowRLError, first_few, require
 from flowrl.base.files import fingerprint, visible_files
-from flowrl.checkpoints.locate import download, read_json
+from flowrl.checkpoints.dataset import locate_dataset
+from flowrl.checkpoints.locate import read_json
 from flowrl.data import frames
 
 log = logging.getLogger(__name__)
-_INDICES = ["episode_index", "frame_index", "task_index"]
+_INDICES = ["episode_index", "frame_index", "task_index", "timestamp"]
 _SAMPLED_TABLES = 8
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, av.FFmpegError)
 
@@ -42,7 +42,7 @@ class Recording:
     number: int
     columns: dict[str, np.ndarray]  # each (steps, size)
     instructions: list[str]  # empty ones if the dataset has lost them
-    places: pd.DataFrame  # of its rows: the `file`, and the `row` in that
+    places: pd.DataFrame  # of its rows: the `file`, the `row` in that, and the `timestamp` of its pictures
 
     def __len__(self) -> int:
         return len(self.places)
@@ -56,8 +56,9 @@ class Dataset:
 
     def __init__(self, name: str, setting: str, sample: bool = False) -> None:
         self._sample = sample
+        self.name = name
         self.title = f"{setting}={name}"
-        self.root = _locate(name, self.title)
+        self.root = locate_dataset(name, self.title)
         self._info = info = read_json(self.root / "meta/info.json")
         self.features: dict[str, dict[str, Any]] = info.get("features", {})
         self.fps: float = info.get("fps", 0)
@@ -83,9 +84,18 @@ class Dataset:
         return {key: tuple(shape[1:] if shape[0] == 3 else shape[:2]) for key, shape in shapes.items() if 3 in shape}
 
     def names(self, key: str) -> list[str]:
-        """Of a column's numbers. Older datasets have them under a heading, such as ``motors``."""
+        """Of a column's numbers. They may stand under headings, such as ``motors``, or each with its index."""
         names = self.features[key].get("names") or []
-        return list(map(str, next(iter(names.values())) if isinstance(names, dict) else names))
+        if not isinstance(names, dict):
+            return list(map(str, np.ravel(names)))
+        if all(isinstance(index, int) for index in names.values()):
+            return sorted(names, key=names.__getitem__)
+        return [str(name) for group in names.values() for name in group]
+
+    @property
+    def is_of_rollouts(self) -> bool:
+        """Whether a policy played it, as far as lerobot leaves a sign of that."""
+        return "intervention" in self.features or Path(self.name).resolve().name.startswith(("rollout_", "eval_"))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -111,11 +121,12 @@ class Dataset:
         """(steps, height, width, 3). Images larger than `side` are shrunk as the policy would shrink them."""
         try:
             images: Iterator[np.ndarray]
+            places = recording.places.iloc[list(steps)]
             if self.features[camera]["dtype"] == "video":
                 file, begins = self._video(recording.number, camera)
-                images = frames.from_video(file, [begins + step / self.fps for step in steps], 0.5 / self.fps)
+                images = frames.from_video(file, (begins + places["timestamp"]).tolist(), 0.5 / self.fps)
             else:
-                images = frames.from_table(recording.places.iloc[list(steps)], camera)
+                images = frames.from_table(places[["file", "row"]], camera)
             return np.stack([frames.shrunk(image, side) for image in images])
         except _UNREADABLE as error:
             raise DamagedEpisode(
@@ -141,13 +152,15 @@ class Dataset:
             _demand(all(len(row) == size for row in rows), f"its {key} does not have {size} numbers in each frame")
             values[key] = np.array(rows, np.float32)
             _demand(np.isfinite(values[key]).all(), f"its {key} has a NaN")
+        table = table.astype({"timestamp": float})
+        _demand((table["timestamp"] >= 0).all(), "its timestamps are not all times")
         for camera in cameras:
             if self.features[camera]["dtype"] == "video":
-                self._check_video(number, camera, length)
+                self._check_video(number, camera, table["timestamp"].max())
         instructions = [self._tasks.get(task, "") for task in table["task_index"]]
-        return Recording(number, values, instructions, table[["file", "row"]])
+        return Recording(number, values, instructions, table[["file", "row", "timestamp"]])
 
-    def _check_video(self, number: int, camera: str, length: int) -> None:
+    def _check_video(self, number: int, camera: str, last_time: float) -> None:
         try:
             file, begins = self._video(number, camera)
             if file not in self._video_ends:
@@ -155,7 +168,7 @@ class Dataset:
         except _UNREADABLE as error:
             raise DamagedEpisode(f"its video of {camera} is missing or unreadable") from error
         ends = min(self._video_ends[file], self._listed.get(number, {}).get(f"videos/{camera}/to_timestamp", np.inf))
-        _demand(begins + (length - 0.5) / self.fps <= ends, f"its video of {camera} is shorter than its table")
+        _demand(begins + last_time + 0.5 / self.fps <= ends, f"its video of {camera} is shorter than its table")
 
     def _video(self, number: int, camera: str) -> tuple[Path, float]:
         """The file, and the time at which the episode begins in it."""
@@ -182,19 +195,6 @@ class Dataset:
             entries += (table if "task" in table else table.assign(task=table.index)).to_dict("records")
         worded = (entry for entry in entries if isinstance(entry.get("task"), str) and "task_index" in entry)
         return {int(entry["task_index"]): entry["task"] for entry in worded}
-
-
-def _locate(name: str, title: str) -> Path:
-    """Only a name that cannot be a local path is looked up on the hub."""
-    folder = Path(name).expanduser()
-    could_be_an_id = name.count("/") == 1 and not name.startswith((".", "/", "~")) and not folder.exists()
-    if could_be_an_id and (HF_LEROBOT_HOME / name / "meta/info.json").is_file():  # where lerobot-record writes
-        return HF_LEROBOT_HOME / name
-    if could_be_an_id and not folder.parent.exists():
-        folder = download(name, repo_type="dataset", cache_dir=HF_LEROBOT_HUB_CACHE)
-    info = folder / "meta/info.json"
-    require(info.is_file(), f"{title}: {info} is missing. Name a LeRobotDataset's folder, the one that holds meta/.")
-    return folder
 
 
 def _demand(condition: object, damage: str) -> None:

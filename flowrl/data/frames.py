@@ -24,12 +24,12 @@ def duration(file: Path) -> float:
 
 
 def from_video(file: Path, times: Sequence[float], tolerance: float) -> Iterator[np.ndarray]:
-    """The frames at these rising times. Those that lie close together are decoded in one pass."""
+    """The frames at these times. Those that closely follow each other are decoded in one pass."""
     with av.open(str(file)) as video:
         stream: Any = video.streams.video[0]
         frame: Any = None
         for time in times:
-            if frame is None or time - frame.time > _WORTH_SEEKING:
+            if frame is None or not -tolerance < time - frame.time < _WORTH_SEEKING:
                 video.seek(int(time / stream.time_base), stream=stream)
                 decoded = video.decode(stream)
                 frame = next(decoded, None)

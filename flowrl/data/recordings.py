@@ -35,6 +35,7 @@ def read_trajectories(
     Columns that name these `joints` come in their order.
     """
     optional = [key for key in (SUCCESS, OBS_ENV_STATE) if key in dataset.features]
+    unlabelled = None if dataset.is_of_rollouts else True  # a person who fails records the episode again
     order: dict[str, list[int] | slice] = {}
     for key in (OBS_STATE, ACTION):
         names = plain_joint_names(dataset.names(key))
@@ -44,7 +45,7 @@ def read_trajectories(
             states=each.columns[OBS_STATE][:, order[OBS_STATE]],
             actions=each.columns[ACTION][:, order[ACTION]],
             instructions=each.instructions,
-            success=SUCCESS not in each.columns or bool(each.columns[SUCCESS].any()),
+            success=bool(each.columns[SUCCESS].any()) if SUCCESS in each.columns else unlabelled,
             simulator_states=each.columns.get(OBS_ENV_STATE),
             episode=each.number,
             videos={camera: functools.partial(dataset.frames, each, camera, side=side) for camera in cameras},
@@ -52,6 +53,12 @@ def read_trajectories(
         )
         for each in dataset.recordings([OBS_STATE, ACTION, *optional], cameras)
     ]
+
+
+def no_success(title: str, trajectories: Sequence[Trajectory]) -> str:
+    if any(each.success is None for each in trajectories):
+        return f"{title} holds a policy's rollouts, and does not say which succeed. Add a boolean column {SUCCESS}."
+    return f"No episode of {title} succeeds, by its {SUCCESS}. Record some that do."
 
 
 def loaded(trajectories: Iterable[Trajectory], stride: int = 1) -> Iterator[Trajectory]:

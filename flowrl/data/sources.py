@@ -9,6 +9,7 @@ from lerobot.utils.constants import ACTION, OBS_ENV_STATE, OBS_STATE
 from flowrl.base.errors import require
 from flowrl.data.agreement import compare_with_env, possible_units, profile_of
 from flowrl.data.dataset import Dataset
+from flowrl.data.episodes import check_episodes, check_positions
 from flowrl.data.recordings import open_dataset, plain_joint_names, read_trajectories
 from flowrl.data.trajectory import Trajectory
 from flowrl.simulation.contract import EnvSpec
@@ -52,11 +53,13 @@ class DatasetSource:
             f"algo.demonstrations has a state, a simulator state and an action of {theirs} numbers, and the env of "
             f"{ours}. Record it in this env, with the same settings.",
         )
+        check_episodes(dataset.title, logs)
         if spec.units:
             require(
                 spec.units.name in possible_units(logs),
                 f"{dataset.title} is not in the env's units, {spec.units.name}. Record it with the same env.units.",
             )
+            check_positions(dataset.title, logs, spec.units)
         compare_with_env(dataset.title, replace(profile_of(dataset, logs, joints), image_sizes=()), spec)
 
     def demonstrations(self, tries: int) -> Iterator[Trajectory]:

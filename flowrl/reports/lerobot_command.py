@@ -20,6 +20,7 @@ from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.plugin import plugin_for
 from flowrl.simulation.settings import EnvConfig
 
+ELSEWHERE = Path("PATH")  # of a copy of an export
 _CAMERA_WIDTH = 640
 _LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's units
 
@@ -35,7 +36,7 @@ def lerobot_eval_command(
     stock = plugin_for(env).lerobot_args()
     per_task = math.ceil(scoring.episodes / (spec.task_count if spec and stock.counts_by_task else 1))
     evaluation = {"n_episodes": per_task, "batch_size": min(per_task, env.batch, 10)} | stock.eval
-    shown = Path("PATH") if portable else checkpoint
+    shown = ELSEWHERE if portable else checkpoint
     options = _backbone_of(checkpoint, shown)
     rtc = read_json(checkpoint / "config.json").get("rtc_config") or {}
     if rtc.get("enabled"):
@@ -46,7 +47,7 @@ def lerobot_eval_command(
     needs_telling = not stock.finds_opengl and (spec is None or spec.renderer)
     variables = {
         "MUJOCO_GL": needs_telling and os.environ.get("MUJOCO_GL"),
-        "PYTHONPATH": not portable and os.pathsep.join(_homes(plugin_for(env).modules())),
+        "PYTHONPATH": "" if portable else os.pathsep.join(_homes(plugin_for(env).modules())),
     }
     assignments = [f"{name}={shlex.quote(str(value))}" for name, value in variables.items() if value]
     return " ".join([*assignments, _command("lerobot-eval", shown, options)])
@@ -72,9 +73,9 @@ def lerobot_rollout_commands(checkpoint: Path, env: EnvConfig, spec: EnvSpec) ->
     simulated = {"type": "sim"} | {f"env.{key}": value for key, value in plugin_for(env).lerobot_args().env.items()}
 
     def command(robot: dict[str, Any]) -> str:
-        options = _backbone_of(checkpoint, Path("PATH")) | {"task": spec.instruction, "fps": round(spec.fps)}
+        options = _backbone_of(checkpoint, ELSEWHERE) | {"task": spec.instruction, "fps": round(spec.fps)}
         options |= {f"robot.{key}": value for key, value in robot.items()}
-        return _command("lerobot-rollout", Path("PATH"), options)
+        return _command("lerobot-rollout", ELSEWHERE, options)
 
     return RolloutCommands(command(simulated), command(real))
 

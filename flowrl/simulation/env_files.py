@@ -1,6 +1,7 @@
 """The files that define an env. A run keeps a copy of them, and knows them by their content instead of their paths."""
 
 import importlib.util
+import itertools
 import json
 from pathlib import Path
 
@@ -54,6 +55,20 @@ def with_copies(env: EnvConfig, run: Path, only_if_gone: bool = False) -> EnvCon
         return str(file if stays else run.resolve() / FOLDER / index[role])
 
     return plugin_for(env).with_files(choose)
+
+
+def with_portable_copies(env: EnvConfig, export: Path, shown: Path) -> EnvConfig:
+    """Copy the files that lerobot needs to make the env. The settings name them as if the `export` were at `shown`."""
+    plugin = plugin_for(env)
+    options = json.dumps(plugin.lerobot_args().env)
+    numbers = itertools.count()
+
+    def copy(role: str, file: Path) -> str:
+        if json.dumps(str(file)) not in options:
+            return str(file)
+        return str(shown / plugin.copy(role, file, export / FOLDER / f"file_{next(numbers)}").relative_to(export))
+
+    return plugin.with_files(copy)
 
 
 def files_of(env: EnvConfig) -> dict[str, Path]:

@@ -12,7 +12,8 @@ from flowrl.base.errors import first_few, require
 from flowrl.checkpoints.dataset import TrainingData
 from flowrl.config import build
 from flowrl.data.agreement import fit_to_env, profile_of
-from flowrl.data.recordings import loaded, open_dataset, read_trajectories
+from flowrl.data.episodes import check_episodes
+from flowrl.data.recordings import loaded, no_success, open_dataset, read_trajectories
 from flowrl.data.trajectory import Trajectory
 from flowrl.envs.demonstrations import demonstrations
 from flowrl.envs.so101.units import JOINTS
@@ -47,11 +48,12 @@ def from_dataset(
     require((count or 0) <= len(logs), f"{name} has only {len(logs)} episodes. Lower episodes.")
     logs = logs[:count]
     failed = [str(each.episode) for each in logs if not each.success]
-    require(len(failed) < len(logs), f"No episode of {name} succeeds, by its next.success. Record some that do.")
+    require(len(failed) < len(logs), no_success(dataset.title, logs))
     if failed:
         message = "Warning: %d of the %d episodes fail, by next.success, and are cloned too: %s."
         log.warning(message, len(failed), len(logs), first_few(failed, 10))
     fps = dataset.fps
+    check_episodes(dataset.title, logs)
     if env:
         simulator, spec = open_env(build.env_factory(env))
         simulator.close()

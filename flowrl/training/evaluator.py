@@ -53,6 +53,7 @@ class Evaluator:
         self._adapter = adapter
         self._config = config
         self._progress = progress
+        self._own_n_action_steps = adapter.checkpoint.own_n_action_steps or adapter.executed
         self._as_trained = FlowActor.of(adapter)
 
     def renew_baseline(self) -> None:
@@ -68,10 +69,11 @@ class Evaluator:
             self._has_new_baseline = True
 
     def measure_baseline(self, stop: Stop) -> Score:
-        """The adapter has to hold the starting policy."""
+        """Of the checkpoint as the user has it. The adapter has to hold its weights."""
         progress = self._progress
         config = self._config
         stock = StockPolicy.of(self._adapter)
+        stock.policy.config.n_action_steps = self._own_n_action_steps
         before = self._play(StockActor(stock, self._adapter), config.test_seeds, stop)
         progress.baseline = before.summary()
         progress.baseline_outcomes = before.outcomes.tolist()
@@ -94,7 +96,7 @@ class Evaluator:
         progress = self._progress
         test_seeds = self._config.test_seeds
         assert progress.baseline is not None
-        if not progress.iteration:
+        if not progress.iteration and self._own_n_action_steps == self._adapter.executed:
             return Outcome(progress.baseline)
         stock = StockPolicy(self._folder.last, self._adapter)
         after = self._play(StockActor(stock, self._adapter), test_seeds, stop)

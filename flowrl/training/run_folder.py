@@ -18,8 +18,8 @@ import torch
 from flowrl.adapters.base import Adapter
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import LOCK, locked, names_in, sync, write_atomically, writing
+from flowrl.base.migrate import FORMAT_VERSION, migrate
 from flowrl.checkpoints.locate import RL_STATE
-from flowrl.training.migrate import FORMAT_VERSION, migrate
 
 
 @dataclass(frozen=True)

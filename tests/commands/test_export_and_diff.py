@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from flowrl.adapters.stock import StockPolicy
 from flowrl.checkpoints import differences
 from flowrl.evaluation.parity import survival
-from support.commands import run_command, toy_arguments
+from support.commands import run_command, toy_arguments, train
 from support.models import flowrl_actions, load, save_smolvla, stock_actions
 
 EMBEDDINGS = "model.vlm_with_expert.vlm.model.text_model.embed_tokens.weight"
@@ -203,3 +203,11 @@ def test_diff_exits_with_2_on_any_error(tiny, tmp_path, monkeypatch, refused):
     assert "damaged" in refused("diff", f"a={tiny}", "b=bad.safetensors")
     monkeypatch.delattr(differences, "_compare")
     assert run_command("diff", [f"a={tiny}", f"b={tiny}"]) == 2
+
+
+def test_a_run_whose_start_was_overwritten_is_not_compared_with_the_newcomer(tiny, tmp_path, refused):
+    start = shutil.copytree(tiny, tmp_path / "start")
+    train(start, tmp_path / "mine", "train.iterations=2")
+    shutil.copy(tmp_path / "mine/last/model.safetensors", start)
+    assert "no longer the checkpoint that the run began from" in refused("export", "policy.path=mine", "dir=out")
+    assert run_command("export", ["policy.path=mine", f"baseline={tiny}", "dir=out"]) == 0

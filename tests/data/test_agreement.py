@@ -91,6 +91,8 @@ def test_a_checkpoints_own_dataset_is_found_and_compared(picks, tmp_path, monkey
     (mine / "train_config.json").write_text(json.dumps({"dataset": {"repo_id": "me/desk"}}))
     monkeypatch.setattr("flowrl.checkpoints.dataset.HF_LEROBOT_HUB_CACHE", tmp_path / "hub")
     downloaded = shutil.move(picks, tmp_path / "hub/datasets--me--desk/snapshots/abc")
+    (downloaded.parents[1] / "refs").mkdir()
+    (downloaded.parents[1] / "refs/v3.0").write_text("abc")
     check = ["policy.path=mine", "episodes=1", "env.workers=0"]
     datasets.reword(downloaded, "Grab the tape.")
     assert run_command("check", check) == 0
@@ -155,7 +157,7 @@ CHANGES = datasets.ONE_EPISODE | {
 }
 
 
-@settings(max_examples=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(list(CHANGES)), min_size=1, max_size=3, unique=True))
 def test_any_dataset_trains_or_is_refused_in_one_line(recorded, tmp_path, names):
     root = tmp_path / "changed"

@@ -1,10 +1,14 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from flowrl.base.errors import FlowRLError
+from flowrl.checkpoints.dataset import dataset_stats, training_dataset
 from flowrl.data.recordings import loaded, open_dataset, read_trajectories
 from flowrl.envs.so101.units import JOINTS
 from support import datasets
@@ -27,19 +31,44 @@ def assert_same(ours, theirs):
         np.testing.assert_equal(*(vars(each) | {"videos": each.images(each.pictured)} for each in (one, other)))
 
 
-@pytest.mark.parametrize(("video", "stride"), [(True, 3), (True, 31), (False, 7)])
-def test_it_reads_what_lerobot_reads(recorded, tmp_path, video, stride):
-    root = recorded if video else datasets.record(tmp_path / "images", video=False, episodes=2)
+def assert_as_lerobot_reads(root, stride):
+    theirs = LeRobotDataset("local/test", root, video_backend="pyav")
     first, second, *_ = read(root, stride=stride)[1]
-    theirs = LeRobotDataset("local/test", root)
-    assert second.pictured == [0, *range(1, len(second.actions), stride)]
+    assert second.pictured == [0, *range(1, len(second), stride)]
     for step in second.pictured:
-        item = theirs[len(first.actions) + step]
-        np.testing.assert_array_equal(
-            second.images([step])[CAMERAS[1]][0], (255 * item[CAMERAS[1]]).round().permute(1, 2, 0)
-        )
+        item = theirs[len(first) + step]
+        picture = (255 * item[CAMERAS[1]]).round().permute(1, 2, 0)
+        np.testing.assert_array_equal(second.images([step])[CAMERAS[1]][0], picture)
         np.testing.assert_array_equal(second.actions[step], item["action"])
         assert second.instructions[step] == item["task"]
+
+
+def test_it_reads_images_as_lerobot_does(tmp_path):
+    assert_as_lerobot_reads(datasets.record(tmp_path / "images", video=False, episodes=2), stride=7)
+
+
+@settings(max_examples=8, suppress_health_check=list(HealthCheck))
+@given(
+    dropped=st.lists(st.tuples(st.integers(0, 60), st.integers(1, 20)), max_size=2),
+    switch=st.integers(0, 80),
+    stride=st.sampled_from([3, 11, 31]),
+)
+def test_it_reads_an_edited_dataset_as_lerobot_does(recorded, tmp_path_factory, dropped, switch, stride):
+    root = shutil.copytree(recorded, tmp_path_factory.mktemp("edited") / "data")
+    datasets.drop_rows(root, [frame for first, count in dropped for frame in range(first, first + count)])
+    datasets.switch_task(root, switch, "Put it back.")
+    assert_as_lerobot_reads(root, stride)
+
+
+def name_by_index(root):
+    datasets.reorder(root, (2, 5, 1, 0, 3, 4))
+    names = {f"{joint}.pos": (2, 5, 1, 0, 3, 4).index(number) for number, joint in enumerate(JOINTS)}
+    datasets.edit_info(root, lambda info: [info["features"][key].update(names=names) for key in datasets.NUMBERS])
+
+
+def name_under_two_headings(root):
+    names = {"arm": list(JOINTS[:5]), "hand": list(JOINTS[5:])}
+    datasets.edit_info(root, lambda info: info["features"]["action"].update(names=names))
 
 
 def add_strays(root):
@@ -57,6 +86,8 @@ def add_a_lost_depth_camera(root):
     "change",
     [
         add_strays,
+        name_by_index,
+        name_under_two_headings,
         add_a_lost_depth_camera,
         lambda root: datasets.reword(root, "Pick up the cube."),
         lambda root: datasets.reorder(root, (2, 5, 1, 0, 3, 4)),
@@ -114,3 +145,43 @@ def test_a_table_without_its_footer_is_named(picks, warnings):
 def test_a_mistyped_folder_is_not_taken_for_a_hub_id(picks):
     with pytest.raises(FlowRLError, match=r"meta/info\.json is missing"):
         read("picks/absent")
+
+
+def test_statistics_come_from_the_rows_where_no_file_has_them(recorded, picks):
+    (picks / "meta/stats.json").unlink()
+    ours, saved = dataset_stats(str(picks)), dataset_stats(str(recorded))
+    for name in ("mean", "std", "min", "max"):
+        np.testing.assert_allclose(ours["action"][name], saved["action"][name], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "refs"), [("me/desk", ["v3.0"]), ("me/old", ["v3.0", "v2.1"]), ("me/desk@x", ["x"])])
+def test_every_setting_reads_the_revision_that_lerobot_would(recorded, monkeypatch, name, refs):
+    asked = []
+
+    def serve(repo, revision, **_):
+        asked.append(revision)
+        return recorded if revision == refs[-1] else 1 / 0
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", serve)
+    assert open_dataset(name, "dataset").root == recorded
+    assert "action" in dataset_stats(name)
+    assert asked == 2 * refs
+
+
+def test_a_run_names_a_subfolder_and_a_revision_of_its_dataset(recorded, tmp_path, monkeypatch):
+    monkeypatch.setattr("flowrl.checkpoints.dataset.HF_LEROBOT_HUB_CACHE", tmp_path)
+    cached = tmp_path / "datasets--me--many"
+    (cached / "refs").mkdir(parents=True)
+    for ref, commit in {"v3.0": "aaa", "older": "bbb"}.items():
+        (cached / "refs" / ref).write_text(commit)
+        shutil.copytree(recorded / "meta", cached / "snapshots" / commit / "desk/meta")
+    used = {"repo_id": "me/many", "subfolder": "desk", "revision": "older"}
+    (tmp_path / "train_config.json").write_text(json.dumps({"dataset": used}))
+    assert training_dataset(tmp_path) == cached / "snapshots/bbb/desk"
+
+
+def test_rollouts_without_an_outcome_are_not_successes(picks, refused):
+    rollouts = shutil.move(picks, "rollout_picks")
+    assert [each.success for each in read(rollouts)[1]] == [None] * 3
+    assert "does not say which succeed" in refused("train", f"demos.dataset={rollouts}", "env.workers=0", "env.batch=1")
+    assert "does not say which succeed" in refused("starter", f"dataset={rollouts}")

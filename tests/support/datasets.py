@@ -66,6 +66,27 @@ def reword(root, instruction):
     pd.DataFrame({"task_index": [0], "task": [instruction]}).to_parquet(root / "meta/tasks.parquet")
 
 
+def drop_rows(root, frames):
+    """From every episode, as a tool that trims idle time does: the timestamps and the videos stay."""
+
+    def drop(rows):
+        rows = rows[~rows.frame_index.isin(frames)].reset_index(drop=True)
+        return rows.assign(frame_index=rows.groupby("episode_index").cumcount(), index=rows.index)
+
+    edit_table(root, "data", drop)
+    lengths = pd.read_parquet(root / "data").groupby("episode_index").size().to_numpy()
+    ends = {"length": lengths, "dataset_from_index": lengths.cumsum() - lengths, "dataset_to_index": lengths.cumsum()}
+    edit_table(root, "meta/episodes", lambda table: table.assign(**ends))
+    edit_info(root, lambda info: info.update(total_frames=int(lengths.sum())))
+
+
+def switch_task(root, frame, instruction):
+    tasks = pd.Index(["Pick up the cube.", instruction], name="task")
+    pd.DataFrame({"task_index": [0, 1]}, tasks).to_parquet(root / "meta/tasks.parquet")
+    edit_table(root, "data", lambda rows: rows.assign(task_index=(rows.frame_index >= frame).astype("int64")))
+    edit_info(root, lambda info: info.update(total_tasks=2))
+
+
 def to_format_2(root):
     """Only its first episode, which the videos begin with."""
     (table,) = (root / "data").rglob("*.parquet")

@@ -50,8 +50,12 @@ def wait_for(condition, seconds=180):
     return result
 
 
-def train_until_signal(arguments, target, call, number):
-    """Train, and send this process signal `number` just before the `call`-th call of `target`."""
+def train_until_signal(*arguments):
+    command_until_signal("train", *arguments)
+
+
+def command_until_signal(command, arguments, target, call, number):
+    """Run it, and send this process signal `number` just before the `call`-th call of `target`."""
 
     owner_name, name = target.rsplit(".", 1)
     owner = pkgutil.resolve_name(owner_name)
@@ -63,7 +67,7 @@ def train_until_signal(arguments, target, call, number):
         return original(*args, **kwargs)
 
     setattr(owner, name, struck)
-    raise SystemExit(run_command("train", arguments))
+    raise SystemExit(run_command(command, arguments))
 
 
 def update_on_rank(folder, cases, results, rank=0, size=1, port=0):

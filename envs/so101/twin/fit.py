@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import defaultdict
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,22 @@ from PIL import Image
 from tqdm import tqdm
 
 from flowrl.base.errors import require
-from flowrl.base.files import write_atomically
+from flowrl.base.yaml_files import rebased
 from flowrl.data.agreement import possible_units
 from flowrl.data.dataset import Dataset
+from flowrl.data.recordings import camera_name
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.replays import Replays
 from flowrl.envs.so101.settings import SO101Config
-from flowrl.envs.so101.tasks.task_file import read_partial_task
+from flowrl.envs.so101.tasks.task_file import TaskFile, read_partial_task
 from flowrl.envs.so101.twin import appearance, files, pictures
 from flowrl.envs.so101.twin.inputs import read_motions
-from flowrl.envs.so101.twin.motion import Motion, first_pose
+from flowrl.envs.so101.twin.motion import Motion, first_pose, top_speed
 from flowrl.envs.so101.twin.replay import Outcome, replay_recording
 from flowrl.envs.so101.twin.report import TwinReport
 from flowrl.envs.so101.twin.servos import ServoFit, fit_servos
-from flowrl.envs.so101.twin.starts import complete_task, first_places, workspace
-from flowrl.envs.so101.twin.survey import Survey, survey
+from flowrl.envs.so101.twin.starts import complete_task, first_places, known_places, workspace
+from flowrl.envs.so101.twin.survey import Survey, first_scene, survey
+from flowrl.simulation import assets
 
 log = logging.getLogger(__name__)
 _TABLE_FORCE = 3.0  # newtons
@@ -34,14 +36,17 @@ _FOR_THE_JAW = 6  # recordings
 # What a fit leaves uncertain, as `Randomization` has it. Recordings do not show mass or friction.
 _UNCERTAIN = {"lighting": 0.25, "colors": 0.12, "image_color": 0.12, "textures": 0.15, "distractors": 4}
 _UNCERTAIN |= {"mass": 0.5, "friction": 0.3, "object_size": 0.04, "servo_gains": 0.15}
-_IF_FITTED = {"camera_position": 0.008, "wrist_camera_position": 0.003, "camera_angle": 1.0, "camera_fovy": 1.0}
-_IF_FITTED |= {"joint_offsets": 0.75}
-_IF_IN_DOUBT = {"camera_position": 0.025, "wrist_camera_position": 0.01, "camera_angle": 3.0, "camera_fovy": 3.0}
-_IF_IN_DOUBT |= {"joint_offsets": 2.0}
+_UNCERTAIN |= {"camera_position": 0.008, "wrist_camera_position": 0.003, "camera_angle": 1.0, "camera_fovy": 1.0}
+_UNCERTAIN |= {"joint_offsets": 0.75}
 
 
-def fit_twin(dataset: Dataset, task_file: str, hints: SO101Config, episodes: int, folder: Path) -> TwinReport:
-    """`hints` may give the units, the meshes, and the cameras' mounts and rough poses."""
+def fit_twin(
+    dataset: Dataset, task_file: str, hints: SO101Config, episodes: int, folder: Path, home: Path
+) -> TwinReport:
+    """Write it to `folder`, from where it will move to `home`. A twin that does not fit gets only its pictures.
+
+    `hints` may give the units, the meshes, and the cameras' mounts and rough poses.
+    """
     began = time.perf_counter()
     task = read_partial_task(task_file)
     require(
@@ -49,39 +54,28 @@ def fit_twin(dataset: Dataset, task_file: str, hints: SO101Config, episodes: int
         f"flowrl.match cannot yet fit a task with a joint, with `then`, or whose objects start in or on others. "
         f"Remove those from {task_file}, or describe the desk in an env file of your own.",
     )
-    motions, units = read_motions(dataset, task, hints, episodes)
+    found, units = _survey(dataset, task, hints, episodes)
+    motions = found.scene.motions
     log.info("Fitting the servos.")
     servos = fit_servos(motions)
-    found = survey(motions, task, hints.camera_poses, hints.meshes)
 
     places = first_places(found)
     task = complete_task(task, motions, places, found.colors)
-    files.write_yaml(folder / "task.yaml", task.model_dump(mode="json", exclude_unset=True), files.TASK_HEADER)
     env: dict[str, Any] = {
-        "task": str(folder / "task.yaml"),
+        "task": files.write_task(folder, task),
         "units": units,
-        "meshes": hints.meshes,
-        "cameras": list(found.frames),
+        "meshes": hints.meshes and str(assets.copy(Path(hints.meshes), folder / "arm")),
+        **_cameras(found, dataset),
+        "desk": _arm(found, servos) | _surroundings(found, folder) | {"workspace": workspace(task)},
     }
-    env["camera_poses"] = {
-        name: asdict(each.pose(found.scene.table_height)) for name, each in found.scene.cameras.items()
-    }
-    env["desk"] = _arm(found, servos, motions) | _surroundings(found, folder) | {"workspace": workspace(task)}
-
     jaw_errors = [each.jaw_error for each in _replay(env, found, places, _FOR_THE_JAW) if each.jaw_error is not None]
     env["desk"]["joint_offsets"][-1] = float(np.degrees(np.median(jaw_errors or [0])))
     outcomes = _replay(env, found, places, len(motions))
     replays = [outcome.replay for outcome in outcomes if outcome.replay]
     if replays:
-        env["replays"] = str(folder / "replays.json")
-        content = Replays(dataset=str(dataset.root.resolve()), episodes=replays).model_dump_json()
-        write_atomically(folder / "replays.json", content)
-
-    cameras_fit = all(name in found.fits and found.fits[name].is_good for name in found.frames)
-    env["image_size"] = list(max(dataset.cameras.values()))
-    env["limits"] = {"joint_speed": max(motion.top_speed() for motion in motions), "table_force": _TABLE_FORCE}
-    env["randomize"] = _UNCERTAIN | (_IF_FITTED if cameras_fit else _IF_IN_DOUBT)
-    files.write_env(folder, env)
+        env["replays"] = files.write_replays(folder, home, dataset, replays)
+    env["limits"] = {"joint_speed": _speed_limit(motions, outcomes), "table_force": _TABLE_FORCE}
+    env["randomize"] = _UNCERTAIN
     pictures.cameras(found, SO101Env(**files.without_variation(env))).save(folder / "cameras.png")
     pictures.servos(servos, folder / "servos.png")
 
@@ -89,22 +83,59 @@ def fit_twin(dataset: Dataset, task_file: str, hints: SO101Config, episodes: int
     for motion, outcome in zip(motions, outcomes, strict=True):
         if outcome.failure:
             failures[outcome.failure].append(motion.log.episode)
-    return TwinReport(
-        folder=str(folder),
+    report = TwinReport(
+        folder=str(home),
         recordings=len(motions),
         replayed=len(replays),
         not_replayed=dict(failures),
         replay_episodes=sum(outcome.tries for outcome in outcomes),
         cameras={name: found.fits.get(name) for name in found.frames},
         servo_error=servos.rms_error,
-        desk=env["desk"],
-        undetermined=_undetermined(found, units, bool(jaw_errors)),
+        units=units,
+        limits=env["limits"],
+        desk=rebased(env["desk"], [str(folder)], "."),
+        misfits=_misfits(found),
+        undetermined=_undetermined(found, bool(jaw_errors)),
         seconds=time.perf_counter() - began,
     )
+    if not report.misfits:
+        files.write_env(folder, env)
+    return report
 
 
-def _arm(found: Survey, servos: ServoFit, motions: list[Motion]) -> dict[str, Any]:
-    pose, spread = first_pose(motions)
+def _survey(dataset: Dataset, task: TaskFile, hints: SO101Config, episodes: int) -> tuple[Survey, str]:
+    """Where the numbers leave the units in doubt, the frames settle them."""
+    motions, units = read_motions(dataset, task, hints, episodes)
+    scene = first_scene(motions, task, hints.meshes)
+    guessed = complete_task(task, motions, known_places(scene.names, scene.places), {})
+    SO101Env(guessed, image_size=8).reset(seed=0)  # what cannot be a twin is refused before the fit
+    scene.doubts_units = units == "degrees" and "range" in possible_units([motion.log for motion in motions])
+    found = survey(scene, task, hints.camera_poses, hints.meshes)
+    if scene.stretch > 0.5:
+        log.info("The frames show that the joints are in -100..100, and not in degrees. Fitting again.")
+        return _survey(dataset, task, replace(hints, units="range"), episodes)
+    return found, units
+
+
+def _cameras(found: Survey, dataset: Dataset) -> dict[str, Any]:
+    scene = found.scene
+    height, width = max(dataset.cameras.values())
+    poses = {}
+    for key, (own_height, own_width) in dataset.cameras.items():
+        aspect = None if own_width * height == width * own_height else own_width / own_height
+        pose = replace(scene.cameras[camera_name(key)].pose(scene.table_height), aspect=aspect)
+        poses[camera_name(key)] = {name: value for name, value in asdict(pose).items() if value is not None}
+    return {"cameras": list(poses), "camera_poses": poses, "image_size": [height, width]}
+
+
+def _speed_limit(motions: Sequence[Motion], outcomes: Sequence[Outcome]) -> float:
+    """The top speed on the way to a success. An owner who has failed, or is done, may yank the arm back."""
+    replayed = [m.angles[: len(each.replay.actions)] for m, each in zip(motions, outcomes, strict=True) if each.replay]
+    return max(map(top_speed, replayed or [motion.angles for motion in motions]))
+
+
+def _arm(found: Survey, servos: ServoFit) -> dict[str, Any]:
+    pose, spread = first_pose(found.scene.motions)
     return {
         "first_pose": pose.tolist(),
         "first_pose_spread": spread.tolist(),
@@ -143,7 +174,7 @@ def _replay(env: dict[str, Any], found: Survey, places: list[dict[str, np.ndarra
     return [replay_recording(arm, *recording, turns) for recording in tqdm(recordings, "Replaying", leave=False)]
 
 
-def _undetermined(found: Survey, units: str, jaw_is_known: bool) -> list[str]:
+def _misfits(found: Survey) -> list[str]:
     notes = []
     for name, camera in found.scene.cameras.items():
         hint = f"Give a rough pose as 'env.camera_poses.{name}={{position:[X,Y,Z],target:[X,Y,Z]}}', and match again."
@@ -157,12 +188,15 @@ def _undetermined(found: Survey, units: str, jaw_is_known: bool) -> list[str]:
                 f"The camera {name} fits badly. If it is on the {mount}, set env.camera_poses.{name}.mount={mount}. "
                 f"Or: {hint}"
             )
-    if not found.fits:
-        notes.append("The joints' zeros and the table's height, since no camera was fitted.")
+    return notes
+
+
+def _undetermined(found: Survey, jaw_is_known: bool) -> list[str]:
+    notes = []
+    if all(camera.on_gripper for camera in found.scene.cameras.values()):
+        notes.append("The zero of wrist_roll, which only a fixed camera shows.")
     if not jaw_is_known:
         notes.append("The jaw's zero, since no grasp replayed.")
-    if units == "degrees" and "range" in possible_units([motion.log for motion in found.scene.motions]):
-        notes.append("The units. Degrees are assumed; for a dataset from before lerobot 0.4.4, set env.units=range.")
     return [
         *notes,
         "The zero of shoulder_pan. It turns the cameras and the objects alike, so it makes no difference.",

@@ -1,11 +1,15 @@
 """Reads the recordings for a twin, and refuses those that cannot give one, before any time is spent."""
 
+from dataclasses import asdict
+
 from lerobot.utils.constants import ACTION, OBS_IMAGE, OBS_STATE
 
 from flowrl.base.errors import require
 from flowrl.data.agreement import check_calibration, possible_units
 from flowrl.data.dataset import Dataset
-from flowrl.data.recordings import camera_name, read_trajectories
+from flowrl.data.episodes import check_episodes, check_positions
+from flowrl.data.recordings import camera_name, no_success, read_trajectories
+from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
 from flowrl.envs.so101.model import FPS
 from flowrl.envs.so101.settings import SO101Config
 from flowrl.envs.so101.tasks.task_file import TaskFile
@@ -22,10 +26,13 @@ def read_motions(dataset: Dataset, task: TaskFile, hints: SO101Config, most: int
     """The first successful episodes in which the arm moves, and their units."""
     _check_the_columns(dataset, hints)
     sound = read_trajectories(dataset, list(dataset.cameras), JOINTS, SIDE)
+    require(any(log.success for log in sound), no_success(dataset.title, sound))
     logs = [log for log in sound if log.success and len(log) >= _SHORTEST][:most]
-    require(logs, f"No episode both lasts a second and succeeds, by next.success. Record some in {dataset.root}.")
+    require(logs, f"No episode that succeeds lasts a second. Record some in {dataset.root}.")
+    check_episodes(dataset.title, logs)
     units = possible_units(logs)[0] if hints.units == SO101Config.units else hints.units
     check_calibration(dataset, logs, arm_units(units))
+    check_positions(dataset.title, logs, arm_units(units))
     require(
         task.instruction or all(log.instructions[0] for log in logs),
         f"{dataset.title} has lost its instructions. Give the task file an `instruction`.",
@@ -71,3 +78,4 @@ def _check_the_columns(dataset: Dataset, hints: SO101Config) -> None:
             fits and hint.keys() <= {"position", "target", "up", "fovy", "mount"},
             f"env.camera_poses.{name}={hint} is no hint. Give a mount, or a position and a target.",
         )
+        resolve_poses({name: asdict(CAMERAS["front"]) | hint})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from flowrl.data.episodes import steady
 from flowrl.data.trajectory import Trajectory
 from flowrl.envs.so101.kinematics import ARM
 from flowrl.envs.so101.model import FPS
@@ -15,6 +16,7 @@ _SQUEEZE = np.radians(2.5)  # by which stalled jaws stay wider than they are tol
 _STALLED = np.radians(0.4)  # the most that they then move in a step
 _LONGEST_LAG = 9  # steps
 _SHORTEST_HOLD = 9
+_JUMP = np.radians(15)  # no servo turns so far in one step
 _SET_OFF = np.radians(3)  # from the first pose
 
 
@@ -28,7 +30,9 @@ class Motion:
 
     @classmethod
     def of(cls, log: Trajectory, units: JointUnits) -> "Motion":
-        return cls(log, units.to_radians(log.states), units.to_radians(log.actions))
+        return cls(
+            log, _without_glitches(units.to_radians(log.states)), _without_glitches(units.to_radians(log.actions))
+        )
 
     @property
     def sets_off(self) -> int:
@@ -45,14 +49,16 @@ class Motion:
         spans = [range(span.start, span.stop) for (span,) in ndimage.find_objects(ndimage.label(stalled)[0])]
         return sorted((span for span in spans if len(span) >= _SHORTEST_HOLD), key=len, reverse=True)
 
-    def top_speed(self) -> float:
-        """Of the fastest arm joint, in degrees a second, over a tenth of a second."""
-        return top_speed(self.angles)
+
+def _without_glitches(angles: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(angles - steady(angles)) > _JUMP, steady(angles), angles)
 
 
 def top_speed(angles: np.ndarray, window: int = 3) -> float:
-    travel = np.abs(angles[window:, ARM] - angles[:-window, ARM])
-    return float(np.degrees(travel.max(initial=0))) * FPS / window
+    """Of the fastest arm joint, in degrees a second, over a tenth of a second. A jump is lost frames, not speed."""
+    steps = np.diff(steady(angles)[:, ARM], axis=0)
+    travel = ndimage.uniform_filter1d(np.where(np.abs(steps) < _JUMP, steps, 0), window, axis=0)
+    return float(np.degrees(np.abs(travel).max(initial=0))) * FPS
 
 
 def first_pose(motions: Sequence[Motion]) -> tuple[np.ndarray, np.ndarray]:

@@ -13,22 +13,26 @@ import numpy as np
 from scipy import sparse
 
 from flowrl.envs.so101.twin.pixels import Classifier
-from flowrl.envs.so101.twin.scene import ARM, FIRST_OBJECT, Scene, View
+from flowrl.envs.so101.twin.scene import ARM, FIRST_OBJECT, ROLL, Scene, View
 
 _POINTS = 32  # on each outline, in each frame
 _JAW_POINTS = 3  # for a camera on the gripper, which sees the same jaws in every frame
 _SHAPE_ERROR = {"arm": 0.008, "object": 0.0005}  # metres: our arm is made of boxes, and the objects' sizes are given
 _BLUR = 2  # pixels
 _POINT_WEIGHT = 0.05  # against the priors, since neighbouring points share their errors
-# The unknowns, in order: four joint zeros, the frames' lag, the table's height and the arm's slimness; then seven for
-# each camera; then three for each place.
+# The unknowns, in order: four joint zeros, the frames' lag, the readings' stretch, the table's height and the arm's
+# slimness; then seven for each camera; then three for each place.
 # Pan's zero turns the whole desk, so it cannot be seen, and the jaw's is found from the replays.
 _ZEROS = slice(1, 5)
-_SHARED = 7  # unknowns
+_SHARED = 8  # unknowns
 _PER_CAMERA = 7
-_SHARED_PRIOR = np.array([*np.radians([5] * 4), 2, 0.02, 0.003])  # standard deviations
+_SHARED_PRIOR = np.array([*np.radians([5] * 4), 2, 0.7, 0.02, 0.003])  # standard deviations
 _CAMERA_STEP = np.array([0.05] * 3 + [0.1] * 4)  # only keeps a step short
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
+_ROLLS = np.radians(np.arange(-165, 181, 15))
+_FINE_ROLLS = np.radians(np.arange(-9, 10, 3))
+_ROLL_MOMENTS = 24
+_CLEARLY_BETTER = 0.1  # of the range of the errors over the turn
 _PROBE = 1e-3  # for derivatives, in units of those
 
 
@@ -190,8 +194,9 @@ def _move(scene: Scene, change: np.ndarray) -> None:
     shared, cameras, places = np.split(change, [_SHARED, _SHARED + _PER_CAMERA * len(scene.cameras)])
     scene.offsets = scene.offsets + np.pad(shared[:4], 1)
     scene.lag += shared[4]
-    scene.table_height += shared[5]
-    scene.slimness += shared[6]
+    scene.stretch += shared[5] * scene.doubts_units
+    scene.table_height += shared[6]
+    scene.slimness += shared[7]
     by_camera = zip(scene.cameras.items(), cameras.reshape(-1, _PER_CAMERA), strict=True)
     scene.cameras = {name: camera.moved(own) for (name, camera), own in by_camera}
     scene.places = scene.places + places.reshape(scene.places.shape)
@@ -208,7 +213,7 @@ def _step(scene: Scene, edges: Mapping[str, Edges], reaches: Mapping[str, int]) 
         change = np.zeros(len(scales))
         change[columns] = _PROBE * scales[columns]
         _move(moved, change)
-        moves_the_arm = change[:5].any()
+        moves_the_arm = change[:6].any()
         return np.concatenate(list(_distances(moved, edges, moved.link_poses() if moves_the_arm else links).values()))
 
     # A point depends on one place only, so all places are varied at once.
@@ -221,7 +226,8 @@ def _step(scene: Scene, edges: Mapping[str, Edges], reaches: Mapping[str, int]) 
     jacobian = sparse.csr_array((slopes.ravel(), columns.ravel(), row_starts), (len(now), len(scales)))
 
     from_the_prior = np.zeros(len(scales))
-    from_the_prior[:_SHARED] = *scene.offsets[_ZEROS], scene.lag, scene.table_height, scene.slimness
+    zeros = (scene.offsets - scene.expected_offsets)[_ZEROS]
+    from_the_prior[:_SHARED] = *zeros, scene.lag, scene.stretch, scene.table_height, scene.slimness
     from_the_prior[dense:] = np.nan_to_num(scene.places - scene.guessed_places()).ravel()
     from_the_prior[dense + 2 :: 3] = 0  # a yaw may have been turned by the object's symmetry
     std = np.concatenate([np.hypot(own.std, reaches[name] / 8) for name, own in edges.items()])
@@ -257,3 +263,31 @@ def try_other_yaws(scene: Scene, frames: Mapping[str, np.ndarray], symmetries: n
         counts = [overlap(scene, name, frames[name], classifier) for name, classifier in classifiers.items()]
         scores.append(sum(both / (either + 1) for both, either in counts)[:, FIRST_OBJECT:])  # type: ignore[index]
     scene.places = places + (turns[np.argmax(scores, axis=0)] * symmetries)[..., None] * [0, 0, 1]
+
+
+def find_the_roll(scene: Scene, frames: Mapping[str, np.ndarray]) -> bool:
+    """`wrist_roll`'s zero is wherever it stood in calibration, so try the whole turn. Returns whether that moved it."""
+    some = copy.copy(scene)
+    chosen = np.random.default_rng(0).permutation(len(scene.moments))[:_ROLL_MOMENTS]
+    some.moments = [scene.moments[number] for number in chosen]
+    is_arm = {}
+    for name, clip in frames.items():
+        classifier = classifier_for(scene, name, clip, scene.views(name), 4)
+        is_arm[name] = np.stack([classifier.label(clip[number]) == ARM for number in chosen])
+
+    def disagreement(roll: float) -> int:
+        some.offsets = np.where(np.arange(6) == ROLL, roll, scene.offsets)
+        some.places = some.guessed_places()
+        rendered = {name: np.stack([view.labels == ARM for view in some.views(name)]) for name in frames}
+        return sum(int((rendered[name] != is_arm[name]).sum()) for name in frames)
+
+    errors = np.array([disagreement(roll) for roll in _ROLLS])
+    gain = disagreement(scene.offsets[ROLL]) - errors.min()
+    # A zero near the usual one is left to the outlines, since a real gripper is not quite our boxes.
+    if not scene.expected_offsets[ROLL] and gain <= _CLEARLY_BETTER * np.ptp(errors):
+        return False
+    best = min(_ROLLS[errors.argmin()] + _FINE_ROLLS, key=disagreement)
+    has_moved = abs(best - scene.offsets[ROLL]) > np.radians(1)
+    scene.offsets[ROLL] = scene.expected_offsets[ROLL] = best
+    scene.places = scene.guessed_places()
+    return bool(has_moved)

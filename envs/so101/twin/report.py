@@ -31,9 +31,13 @@ class TwinReport(Result):
     replay_episodes: int  # that were simulated, with the retries
     cameras: dict[str, CameraFit | None]  # None for one that was not found
     servo_error: dict[str, float]  # rms degrees, by joint
+    units: str
+    limits: dict[str, float]
     desk: dict[str, Any]
+    misfits: list[str]  # with any, there is no twin to train in
     undetermined: list[str]
     seconds: float
+    format_version: int = 2  # of the twin's folder
 
     def __str__(self) -> str:
         desk = self.desk
@@ -44,6 +48,8 @@ class TwinReport(Result):
             f"{self.servo_error[worst]:.2f} degrees rms, in {worst}.",
             f"Joint zeros: {', '.join(f'{angle:+.1f}' for angle in desk['joint_offsets'])} degrees. The table is "
             f"{1000 * desk['table_height']:+.0f} mm above the arm's base.",
+            f"Units: {self.units}. Limits: {self.limits['joint_speed']:.0f} degrees a second, and "
+            f"{self.limits['table_force']:g} N on the table.",
             f"{self.replayed} of {self.recordings} recordings replay to success in the twin.",
         ]
         lines += [
@@ -57,6 +63,8 @@ class TwinReport(Result):
         lines += ["Not determined:", *(f"  {note}" for note in self.undetermined)]
         train = ["python", "-m", "flowrl.train", f"--config-dir={self.folder}", "env=twin", "algo=coach"]
         lines.append(f"Look at cameras.png and servos.png in {self.folder}.")
+        if self.misfits:
+            return "\n".join(lines)
         if self.replayed:
             lines.append(f"Then train in the twin:\n{shlex.join(train)} preset=full_size policy.path=YOUR_CHECKPOINT")
         else:

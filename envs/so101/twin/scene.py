@@ -14,8 +14,10 @@ from flowrl.envs.so101.kinematics import gripper_pose, yaw_matrix
 from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.grasps import Carry, first_contact, guess_places
 from flowrl.envs.so101.twin.motion import Motion
+from flowrl.envs.so101.units import arm_units
 
 BACKGROUND, ARM, FIRST_OBJECT = 0, 1, 2  # the labels of pixels
+ROLL = 4  # the joint whose zero may be anywhere
 _APPROACHING = 4  # moments in each episode, besides its first
 _CARRYING = 3
 _OUT_OF_SIGHT = np.array([0, 0, -50.0])
@@ -46,6 +48,12 @@ class Scene:
         self.carries = carries
         self.names = list(arm.extents)
         self.offsets = np.zeros(6)  # radians: true minus reported
+        self.expected_offsets = np.zeros(6)
+        self.stretch = 0.0  # 1 if the readings were taken for degrees, and are in fact shares of each joint's range
+        self.doubts_units = False  # whether that is fitted
+        shares = arm_units("range")
+        self._share_gain = np.append(np.degrees(np.ptp(shares.limits[:-1], axis=1)) / 200 - 1, 0)
+        self._share_zero = np.median([motion.angles[0] for motion in motions], axis=0) * (np.arange(6) == ROLL)
         self.lag = 0.0  # steps by which the frames are older than the joint readings
         self.table_height = 0.0
         self.slimness = 0.0  # metres by which the real arm's outline lies inside that of our boxes
@@ -59,10 +67,13 @@ class Scene:
         for number, name in enumerate(self.names):
             self._labels[:-1][roots == model.body(name).id] = FIRST_OBJECT + number
 
+    def true(self, reported: np.ndarray) -> np.ndarray:
+        return reported + self.stretch * self._share_gain * (reported - self._share_zero) + self.offsets
+
     def guessed_places(self) -> np.ndarray:
         places = np.full((len(self.motions), len(self.names), 3), np.nan)
         for episode, (motion, carries) in enumerate(zip(self.motions, self.carries, strict=True)):
-            for name, place in guess_places(self.arm, motion.angles + self.offsets, carries).items():
+            for name, place in guess_places(self.arm, self.true(motion.angles), carries).items():
                 places[episode, self.names.index(name)] = place
         return places
 
@@ -88,7 +99,7 @@ class Scene:
         """The true ones, when the frame was taken."""
         recorded = self.motions[moment.episode].angles
         before, after = recorded[max(0, moment.step - 2)], recorded[min(moment.step + 1, len(recorded) - 1)]
-        return recorded[moment.step] - self.lag * (after - before) / 3 + self.offsets
+        return self.true(recorded[moment.step] - self.lag * (after - before) / 3)
 
     def link_poses(self) -> tuple[np.ndarray, np.ndarray]:
         """The position (moments, bodies, 3) and the axes (moments, bodies, 3, 3) of each body of the arm."""
@@ -126,7 +137,7 @@ class Scene:
         axes = yaw_matrix(place[2])
         for carry in self.carries[moment.episode]:
             if carry.name == name and moment.step >= carry.steps.start:
-                at_the_grasp = self.motions[moment.episode].angles[carry.steps.start] + self.offsets
+                at_the_grasp = self.true(self.motions[moment.episode].angles[carry.steps.start])
                 then, then_axes = gripper_pose(self.arm.model, self.arm.data, at_the_grasp)
                 now, now_axes = gripper_pose(self.arm.model, self.arm.data, self.angles(moment))
                 turn = now_axes @ then_axes.T

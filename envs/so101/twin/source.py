@@ -1,8 +1,10 @@
 """A twin's replays as the coach's demonstrations, and its recordings as frames for the teacher to label."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -10,14 +12,16 @@ import numpy as np
 from tqdm import tqdm
 
 from flowrl.base import seeds
-from flowrl.base.errors import require
+from flowrl.base.errors import first_few, require
 from flowrl.data.dataset import Dataset
 from flowrl.data.recordings import open_dataset, read_trajectories
 from flowrl.data.trajectory import Trajectory
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.replays import read_replays, set_up
-from flowrl.envs.so101.units import JOINTS
+from flowrl.envs.so101.replays import Replay, read_replays, set_up
+from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.units import JOINTS, arm_units
 from flowrl.simulation.contract import EnvFactory
+from flowrl.simulation.units import JointUnits
 
 _HOLD_STEPS = 16  # after the end of a replay
 _STRIDE = 4  # steps between recorded frames
@@ -27,7 +31,7 @@ _STILL = 1e-3  # the share of a joint's range under which it has not moved
 class ReplaySource:
     """
     Args:
-        file: A twin's replays.
+        config: A twin's.
         make_env: Makes the twin as it is trained in.
         make_exact_env: Makes it without randomisation or limits.
     """
@@ -35,9 +39,9 @@ class ReplaySource:
     is_simulated = True
     remedy = "The twin no longer suits its replays. Undo your edits to it, or run flowrl.match again."
 
-    def __init__(self, file: str, make_env: EnvFactory, make_exact_env: EnvFactory) -> None:
-        self._replays = read_replays(file)
-        self._file = file
+    def __init__(self, config: SO101Config, make_env: EnvFactory, make_exact_env: EnvFactory) -> None:
+        self._replays = read_replays(str(config.replays))
+        self._config = config
         self._make_env = make_env
         self._make_exact_env = make_exact_env
 
@@ -50,26 +54,43 @@ class ReplaySource:
                 yield _play(arm, observation["agent_pos"], np.vstack([actions, [actions[-1]] * _HOLD_STEPS]))
 
     def dataset(self) -> Dataset:
-        return open_dataset(self._replays.dataset, f"{self._file}: dataset")
+        """It has to hold each replay's commands, under that replay's number."""
+        dataset = open_dataset(self._config.recordings or self._find_the_recordings(), "env.recordings")
+        units = arm_units(self._config.units)
+        logs = {log.episode: log for log in read_trajectories(dataset, joints=JOINTS)}
+        changed = [
+            str(each.episode) for each in self._replays.episodes if not _is_of(each, logs.get(each.episode), units)
+        ]
+        require(
+            not changed,
+            f"{dataset.root} is not as it was when the twin was fitted, in episodes {first_few(changed)}. Name the "
+            "original as env.recordings, or run flowrl.match again.",
+        )
+        return dataset
+
+    def _find_the_recordings(self) -> str:
+        saved = self._replays
+        beside = Path(str(self._config.replays)).parent / (saved.beside or saved.dataset)
+        name = str(beside) if beside.exists() else saved.dataset
+        require(
+            os.path.exists(name) or not os.path.isabs(name),
+            f"The twin's recordings are no longer in {name}. Name them as env.recordings.",
+        )
+        return name
 
     def recordings(self, cameras: Mapping[str, tuple[int, ...]], share: slice) -> Iterator[Trajectory]:
         dataset = self.dataset()
-        stale = f"{dataset.root} is not as it was when the twin was fitted. Run flowrl.match again."
         require(
             set(cameras) <= set(dataset.cameras),
-            f"{stale} Or, after renaming a camera, set algo.recordings_share=0.",
+            f"{dataset.root} has other cameras than the twin. After renaming one, set algo.recordings_share=0.",
         )
         side = max(max(shape) for shape in cameras.values())
         logs = {log.episode: log for log in read_trajectories(dataset, list(cameras), JOINTS, side)}
         with _without_rendering(self._make_exact_env) as arm:
             for replay in self._replays.episodes[share]:
-                log = logs.get(replay.episode)
+                if (log := logs.get(replay.episode)) is None:  # its video is damaged, as the reader has said
+                    continue
                 actions = arm.units.from_radians(np.array(replay.actions))
-                require(
-                    log and np.allclose(log.states[0], arm.units.from_radians(np.array(replay.first_pose)), atol=0.01),
-                    stale,
-                )
-                assert log is not None
                 set_up(arm, replay)
                 replayed = _play(arm, log.states[0], actions[: len(log)])
                 steps = np.arange(replay.episode % _STRIDE, len(replayed), _STRIDE)
@@ -80,6 +101,14 @@ class ReplaySource:
                     for key, (height, width, _) in cameras.items()
                 }
                 yield replace(log, simulator_states=replayed.simulator_states).with_images(moving, images)
+
+
+def _is_of(replay: Replay, log: Trajectory | None, units: JointUnits) -> bool:
+    if log is None:
+        return False
+    steps = min(len(log), len(replay.actions))
+    is_same = np.isclose(units.to_radians(log.actions[:steps]), replay.actions[:steps], atol=1e-4)
+    return bool(is_same.mean() > 0.98)  # a replay has none of the log's glitches
 
 
 @contextlib.contextmanager

@@ -29,8 +29,12 @@ def first_places(found: Survey) -> list[dict[str, np.ndarray]]:
             continue
         typical = np.angle(np.nansum(np.exp(2j * np.pi * yaws / symmetry))) * symmetry / (2 * np.pi)
         yaws -= symmetry * np.round((yaws - (guessed[:, number, 2] if name in grasped else typical)) / symmetry)
+    return known_places(scene.names, places)
+
+
+def known_places(names: Sequence[str], places: np.ndarray) -> list[dict[str, np.ndarray]]:
     return [
-        {name: place for name, place in zip(scene.names, episode, strict=True) if np.isfinite(place).all()}
+        {name: place for name, place in zip(names, episode, strict=True) if np.isfinite(place).all()}
         for episode in places
     ]
 
@@ -41,16 +45,15 @@ def complete_task(
     places: Sequence[Mapping[str, np.ndarray]],
     colors: Mapping[str | None, np.ndarray],
 ) -> TaskFile:
-    """What the owner's file says stays, but for a colour that the instruction does not name."""
-    content: dict[str, Any] = task.model_dump(exclude_unset=True)
+    """What the owner's file says stays."""
+    content: dict[str, Any] = task.model_dump(mode="json", exclude_unset=True)
     content.setdefault("instruction", list(dict.fromkeys(motion.log.instructions[0] for motion in motions)))
     lengths = [len(motion.angles) for motion in motions]
     content.setdefault("steps", max(*lengths, math.ceil(_TIME_TO_SPARE * np.median(lengths))))
-    names_a_color = "{color}" in " ".join(task.instruction)
     for name, thing in content["objects"].items():
         if not thing.get("start"):
             thing["start"] = _start(np.array([episode[name] for episode in places if name in episode]))
-        if name in colors and not names_a_color and not thing.get("mjcf"):
+        if name in colors and not thing.keys() & {"color", "mjcf"}:
             thing["color"] = colors[name].tolist()
     return TaskFile.model_validate(content)
 

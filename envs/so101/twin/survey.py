@@ -24,6 +24,7 @@ SIDE = 320  # pixels: larger frames are shrunk to this
 _FIXED_ROUNDS = ((0.06, 2), (0.03, 2))
 _ALL_ROUNDS = ((0.035, 2), (0.02, 2))
 _LAST_ROUNDS = ((0.025, 2), (0.015, 4))
+_ROLL_SEARCHES = 5
 _GRIPPER_REACH = 3  # times as far, since things are close to such a camera
 
 
@@ -38,17 +39,15 @@ class Survey:
     colors: dict[str | None, np.ndarray] = field(default_factory=dict)  # of the objects, and under None of the arm
 
 
-def survey(
-    motions: list[Motion],
-    task: TaskFile,
-    hints: Mapping[str, Mapping[str, Any]],
-    meshes: str | None,
-) -> Survey:
+def first_scene(motions: list[Motion], task: TaskFile, meshes: str | None) -> Scene:
+    """As the joints alone show it."""
+    return Scene(_stage(task, {}, meshes), motions, [find_carries(motion, task) for motion in motions])
+
+
+def survey(scene: Scene, task: TaskFile, hints: Mapping[str, Mapping[str, Any]], meshes: str | None) -> Survey:
     """Fit the cameras, the joints' zeros, the table's height and the objects' places. `hints` are by camera."""
-    carries = [find_carries(motion, task) for motion in motions]
-    scene = Scene(_stage(task, {}, meshes), motions, carries)
     log.info("Reading %d frames of each camera.", len(scene.moments))
-    frames = {camera_name(key): _frames_at_the_moments(scene, key) for key in motions[0].log.videos}
+    frames = {camera_name(key): _frames_at_the_moments(scene, key) for key in scene.motions[0].log.videos}
     poses = {name: _first_pose(name, clip, hints.get(name, {})) for name, clip in frames.items()}
     scene.arm = _stage(task, poses, meshes)
     scene.cameras = {name: Camera.of(pose, frames[name].shape[1:3]) for name, pose in poses.items()}
@@ -72,6 +71,10 @@ def survey(
     }
     if fixed:
         refine(fixed, _FIXED_ROUNDS)
+        for _ in range(_ROLL_SEARCHES):  # the camera has made up for some of a wrong roll
+            if not outlines.find_the_roll(scene, fixed):
+                break
+            refine(fixed, _FIXED_ROUNDS)
         result.colors = appearance.measure_colors(scene, fixed)
     for name in sorted(frames.keys() - found.keys()):
         log.info("Searching for the camera %r on the gripper.", name)
@@ -84,11 +87,15 @@ def survey(
 
     log.info("Fitting the cameras, the joints' zeros, the table and the objects together.")
     refine(found, _ALL_ROUNDS)
+    if scene.stretch > 0.5:
+        return result
+    scene.stretch = 0.0
+    scene.doubts_units = False
     outlines.try_other_yaws(scene, found, symmetries)
     for name, error in refine(found, _LAST_ROUNDS).items():
         classifier = outlines.classifier_for(scene, name, frames[name], scene.views(name), 4)
         both, either = outlines.overlap(scene, name, frames[name], classifier)[..., ARM:].sum((1, 2))
-        result.fits[name] = CameraFit(error, float(both / max(either, 1)))
+        result.fits[name] = CameraFit(min(error, SIDE), float(both / max(either, 1)))
     result.colors = appearance.measure_colors(scene, found)
     return result
 

@@ -59,6 +59,8 @@ class DemonstratedGuidance(Guidance):
         self._setup = setup
         self._dataset = dataset
         self.simulated_episodes = config.replay_episodes if source.is_simulated else 0
+        if config.recordings_share:
+            source.dataset()  # which refuses one that has changed
 
     def tasks(self, count: int) -> Sequence[int | None]:
         return [None]  # a demonstration does not name its task

@@ -1,13 +1,11 @@
-"""Brings an ``rl_state.pt`` of any format version up to the present one. Other code knows only that."""
+"""Brings what earlier releases stored up to the present format. Other code knows only that."""
 
+import json
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from flowrl.algorithms.distillation.dataset import Origin
-from flowrl.rollout.experience import iteration_of
-
 State = dict[str, Any]
+_ROWS_PER_ITERATION = 10**12
 _FILES_BEFORE_3 = ("env.meshes", "env.desk")
 
 
@@ -24,7 +22,7 @@ def _from_2(state: State) -> None:
 
     learner = state["learner"]
     if table := _table(learner):
-        table["seed"] = torch.zeros_like(table["row"])
+        table["seed"] = 0 * table["row"]
     if "practice" in learner:
         learner["limits"] = {"by_task": {}, "others": learner.pop("steps", None)}
 
@@ -32,11 +30,11 @@ def _from_2(state: State) -> None:
 def _from_3(state: State) -> None:
     learner = state["learner"]
     if table := _table(learner):
-        iteration = iteration_of(table["row"])
+        iteration = table["row"] // _ROWS_PER_ITERATION
         seed = table["seed"]
         begins = (seed != seed.roll(1)) | (iteration != iteration.roll(1)) | (seed == 0)  # 0 stood for no seed
         table["episode"] = -1 - begins.cumsum(0)  # apart from the numbers of later episodes
-        table["origin"] = torch.where(table["executed"] == 0, Origin.RECORDING, Origin.POLICY)
+        table["origin"] = 2 * (table["executed"] == 0)  # a recording's, or the policy's
 
     if "tasks" in learner:
         learner["teachers"] = [each | {"task": task} for task, each in enumerate(learner.pop("tasks"))]
@@ -59,6 +57,14 @@ FORMAT_VERSION = len(_STEPS) + 1
 
 
 def migrate(state: State) -> State:
+    """An ``rl_state.pt``."""
     for step in _STEPS[state["format_version"] - 1 :]:
         step(state)
     return state | {"format_version": FORMAT_VERSION}
+
+
+def former_home(folder: Path) -> str | None:
+    """Where a twin without a format version was fitted. Its env file names the others by their paths there."""
+    report = folder / "match.json"
+    saved = json.loads(report.read_bytes()) if report.is_file() else {}
+    return None if "format_version" in saved else saved.get("folder")
