@@ -17,6 +17,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from flowrl import api
 from flowrl.base.rates import rate
 from flowrl.config import build
@@ -152,7 +154,8 @@ def by_task(played: dict[str, dict[str, list[bool]]]) -> Result:
 def cost(run: Path) -> dict[str, Any]:
     summary = summary_of(run)
     names = ("train_episodes", "physics_episodes", "physics_seconds", "evaluation_episodes", "wall_seconds")
-    return {name: summary[name] for name in (*names, "backbone_passes")}
+    limits = yaml.safe_load((run / "config.yaml").read_text())["env"].get("limits")
+    return {name: summary[name] for name in (*names, "backbone_passes")} | {"limits": limits}
 
 
 def own_evaluation(run: Path) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from flowrl.envs.so101.model import FPS, SUBSTEPS, build_scene
 from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomizer
 from flowrl.envs.so101.replays import read_replays, retarget
-from flowrl.envs.so101.settings import Desk, Limits, Randomization
+from flowrl.envs.so101.settings import NO_LIMITS, Desk, Limits, Randomization
 from flowrl.envs.so101.tasks.goals import HOLD_STEPS, privileged_state
 from flowrl.envs.so101.tasks.task import Task
 from flowrl.envs.so101.tasks.task_file import TaskFile
@@ -40,7 +40,6 @@ _WRIST = JOINTS.index("wrist_flex")
 _WRIST_STEP = np.radians(1)
 _CLEARING_TRIES = 60
 _SOLVED_TRIES = 100
-_NO_LIMITS = Limits()
 
 Observation = dict[str, Any]
 
@@ -97,7 +96,7 @@ class SO101Env(gymnasium.Env):
         self.model, names = build_scene(self.definition, self._desk, spread, poses, cameras, meshes, canvas)
         self.data = mujoco.MjData(self.model)
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
-        self.limits = checked(Limits, limits or {}, "env.limits.")
+        self.limits = checked(Limits, NO_LIMITS | dict(limits or {}), "env.limits.")
         self.extents = self._nominal_extents = {name: measure(self.model, name) for name in names}
         self._sizes = sizes_of(self.extents)
         self.target = names[0]
@@ -202,7 +201,7 @@ class SO101Env(gymnasium.Env):
             self.stage += 1
             self._held_for = 0
         success = self._held_for >= HOLD_STEPS
-        if self.limits != _NO_LIMITS:
+        if self.limits.joint_speed or self.limits.table_force is not None:
             self._over_for = self._over_for + 1 if is_over(self.limits, self.data.qvel, self.table_force()) else 0
         terminated = success or self._over_for >= STEPS_IN_A_ROW
         return self._observation(self.render_on_step), float(success), terminated, False, {"is_success": success}

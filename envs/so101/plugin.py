@@ -22,7 +22,7 @@ from flowrl.simulation.settings import height_and_width
 if TYPE_CHECKING:
     from flowrl.data.sources import Source
 
-_OPTIONS = ("cameras", "units", "camera_poses", "randomize", "meshes", "instruction", "desk", "limits")
+_OPTIONS = ("cameras", "units", "camera_poses", "randomize", "meshes", "instruction", "desk")
 _TASK = "task"  # a file's role; in a suite, a number follows
 
 
@@ -108,9 +108,11 @@ class SO101Plugin(EnvPlugin[SO101Config]):
         return height_and_width(self.config.image_size or 64)
 
     def _options(self) -> dict[str, Any]:
-        """Those that are not at their default."""
+        """Those that are not at the env's own default."""
         default = vars(SO101Config())
-        return {name: value for name in _OPTIONS if (value := getattr(self.config, name)) != default[name]}
+        options = {name: value for name in _OPTIONS if (value := getattr(self.config, name)) != default[name]}
+        limits = {name: value for name, value in self.config.limits.items() if value is not None}
+        return options | ({"limits": limits} if limits else {})
 
 
 def _task_with(file: Path, change: FileChange) -> dict[str, Any]:

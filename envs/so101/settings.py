@@ -1,6 +1,6 @@
 """The settings of the SO-101 envs."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
 from annotated_types import Interval, Len
@@ -102,10 +102,13 @@ class Randomization:
 class Limits:
     """An episode that exceeds either for three steps in a row ends as a failure."""
 
-    joint_speed: Annotated[float | None, within(1, 10_000)] = None
-    """Degrees a second, for each joint but the jaw."""
-    table_force: Annotated[float | None, within(0, 10_000)] = None
-    """Newtons with which the arm presses on the table."""
+    joint_speed: Annotated[float | None, within(1, 10_000)] = 300.0
+    """Degrees a second, for each joint but the jaw. The default is about an unloaded servo's. null turns it off."""
+    table_force: Annotated[float | None, within(0, 10_000)] = 3.0
+    """Newtons with which the arm presses on the table. null turns it off."""
+
+
+NO_LIMITS: dict[str, float | None] = asdict(Limits(None, None))
 
 
 @dataclass
@@ -129,7 +132,7 @@ class SO101Config(EnvConfig):
     instruction: str | None = None
     """In place of the task's own."""
     desk: Annotated[dict[str, Any], KeysOf(Desk)] = field(default_factory=dict)
-    limits: Annotated[dict[str, float], KeysOf(Limits)] = field(default_factory=dict)
+    limits: Annotated[dict[str, float | None], KeysOf(Limits)] = field(default_factory=lambda: asdict(Limits()))
     replays: str | None = None
     """A twin's replayed recordings, which the expert then follows in place of its script."""
     recordings: Annotated[str | None, Mark.PATH] = None
@@ -138,6 +141,7 @@ class SO101Config(EnvConfig):
     """In place of task, several for one policy."""
 
     def __post_init__(self) -> None:
+        self.limits = NO_LIMITS | self.limits
         require(
             not self.task.startswith("["), "env.task is one task. List several as env.tasks=[first.yaml,second.yaml]."
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 State = dict[str, Any]
 _ROWS_PER_ITERATION = 10**12
+_NO_LIMITS = {"joint_speed": None, "table_force": None}
 _FILES_BEFORE_3 = ("env.meshes", "env.desk")
 
 
@@ -28,6 +29,9 @@ def _from_2(state: State) -> None:
 
 
 def _from_3(state: State) -> None:
+    if "env.limits" in state["identity"]:
+        state["identity"]["env.limits"] = _NO_LIMITS | state["identity"]["env.limits"]
+
     learner = state["learner"]
     if table := _table(learner):
         iteration = table["row"] // _ROWS_PER_ITERATION
@@ -61,6 +65,13 @@ def migrate(state: State) -> State:
     for step in _STEPS[state["format_version"] - 1 :]:
         step(state)
     return state | {"format_version": FORMAT_VERSION}
+
+
+def migrate_settings(saved: State) -> State:
+    """A run's ``config.yaml``. Before version 4, the SO-101 had only the limits that were named."""
+    if saved["groups"]["env"].startswith("so101"):
+        saved["env"].setdefault("limits", {})
+    return saved
 
 
 def former_home(folder: Path) -> str | None:

@@ -13,6 +13,7 @@ from flowrl.adapters.settings import PolicyConfig
 from flowrl.algorithms.settings import AlgoConfig, DemonstrationsConfig
 from flowrl.base.errors import FlowRLError, require, require_choice
 from flowrl.base.files import write_atomically
+from flowrl.base.migrate import migrate_settings
 from flowrl.base.settings import Mark, marked
 from flowrl.config.choices import CHOICES, LOGGERS, choice_of
 from flowrl.policy.noise.settings import NoiseConfig
@@ -70,7 +71,7 @@ def read_run(folder: Path) -> TrainingConfig:
     """The settings that a run was made with. Any that its release did not have yet take their defaults."""
     file = folder / "config.yaml"
     try:
-        saved = yaml.safe_load(file.read_bytes())
+        saved = migrate_settings(yaml.safe_load(file.read_bytes()))
         for group, name in saved.pop("groups").items():
             saved[group] = TypeAdapter(CHOICES[group][name].settings).validate_python(saved[group])
         return TypeAdapter(TrainingConfig).validate_python(saved)

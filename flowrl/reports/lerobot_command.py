@@ -22,6 +22,7 @@ from flowrl.simulation.settings import EnvConfig
 
 ELSEWHERE = Path("PATH")  # of a copy of an export
 _CAMERA_WIDTH = 640
+_PAUSES = 2  # an episode takes up to so many times as long on an arm, which waits for each chunk
 _LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's units
 
 
@@ -72,12 +73,12 @@ def lerobot_rollout_commands(checkpoint: Path, env: EnvConfig, spec: EnvSpec) ->
     real |= {"max_relative_target": _LARGEST_STEP, "cameras": cameras}
     simulated = {"type": "sim"} | {f"env.{key}": value for key, value in plugin_for(env).lerobot_args().env.items()}
 
-    def command(robot: dict[str, Any]) -> str:
+    def command(robot: dict[str, Any], duration: int | None = None) -> str:
         options = _backbone_of(checkpoint, ELSEWHERE) | {"task": spec.instruction, "fps": round(spec.fps)}
-        options |= {f"robot.{key}": value for key, value in robot.items()}
+        options |= {"duration": duration} | {f"robot.{key}": value for key, value in robot.items()}
         return _command("lerobot-rollout", ELSEWHERE, options)
 
-    return RolloutCommands(command(simulated), command(real))
+    return RolloutCommands(command(simulated), command(real, math.ceil(_PAUSES * spec.max_steps / spec.fps)))
 
 
 def _backbone_of(checkpoint: Path, shown: Path) -> dict[str, object]:

@@ -70,7 +70,7 @@ This is a plain lerobot checkpoint, exported by flowrl. {"One of its instruction
 
 ## Measured in simulation
 
-The starts are env seeds from {report.first_seed} on, which flowrl never trains on. Intervals are Wilson's.
+The episodes have the env seeds from {report.first_seed} on, which flowrl never trains on. Intervals are Wilson's.
 
 {chr(10).join(f"- {line}" for line in findings(report))}
 
@@ -89,7 +89,8 @@ Rehearse on the simulated arm first. `--inference.type=rtc` adds real-time chunk
 {_verbatim(rollout.simulated, "bash")}
 
 On an SO-101, give your arm's PORT and NAME, and each camera's number. A camera may have another size with the same
-aspect ratio. Keep a hand on the power switch: the policy was not trained on what to do after it has succeeded.
+aspect ratio. It stops after `duration` seconds. Keep a hand on the power switch: the policy was not trained on what to do
+after it has succeeded, and was measured without `max_relative_target`.
 
 {_verbatim(rollout.real, "bash")}
 """

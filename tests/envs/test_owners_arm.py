@@ -11,6 +11,7 @@ from flowrl.envs import file_of_task
 from flowrl.envs.demonstrations import demonstrate
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import solve_pose
+from flowrl.simulation.plugin import plugin_for
 
 PICK = str(file_of_task("so101_pick"))
 REALISTIC = api.settings("desk=realistic").env.desk
@@ -155,3 +156,13 @@ def test_the_scripted_expert_copes_with_the_realistic_arm():
 def test_impossible_settings_are_named(options, message):
     with pytest.raises((FlowRLError, ValueError), match=message):
         SO101Env(PICK, **options)
+
+
+@pytest.mark.parametrize(("setting", "is_stopped"), [("seed=0", True), ("env.limits.table_force=null", False)])
+def test_by_default_pressing_on_the_table_ends_an_episode_in_flowrl_and_in_lerobot(setting, is_stopped):
+    plugin = plugin_for(api.settings(setting).env)
+    env = plugin.make().unwrapped
+    env.reset(seed=0)
+    pressing = env.expert_actions(np.random.default_rng(0))[:45] + np.float32([0, 12, 0, 0, 0, 0])
+    assert any(ended and not success for _, success, ended in env.play(pressing)) == is_stopped
+    assert ("table_force" in plugin.lerobot_args().env["limits"]) == is_stopped

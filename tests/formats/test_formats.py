@@ -48,6 +48,7 @@ def test_a_run_resumes_from_its_own_settings_and_gets_a_verdict(tmp_path, capsys
     after = Summary.read(tmp_path / "run")
     assert (after.baseline, after.history[:2]) == (before.baseline, before.history)
     assert (after.train_episodes, after.recommended) == (2 * before.train_episodes, "start")
+    assert not any(read_run(tmp_path / "run").env.limits.values())  # it began without any
     assert "missing" not in capsys.readouterr().err
 
 
