@@ -24,7 +24,7 @@ class PolicyGradientConfig(AlgoConfig):
     lr: Share = 4e-4
     """With a KL target, this is only where the step size starts."""
     kl_target: KLTarget = 0.025
-    """How far an iteration moves the policy, per element. Unset, the step size stays at lr."""
+    """How far an iteration moves the policy, per element. With noise=sde, it is 0.0005. Unset, lr stays as it is."""
     kl_limit: Annotated[float, within(1e-9, 1e6)] = 0.15
     """An update that gets this far is stopped and pulled back."""
     optimizer: Annotated[str, OneOf(("adam", "muon"))] = "muon"

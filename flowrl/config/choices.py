@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import Any
 
-from flowrl.algorithms.settings import CoachConfig, GRPOConfig, ImitateConfig, PPOConfig
+from flowrl.algorithms.settings import CoachConfig, GRPOConfig, ImitateConfig, PolicyGradientConfig, PPOConfig
 from flowrl.envs import TASKS
 from flowrl.envs.gym.settings import GymConfig
 from flowrl.envs.lerobot.settings import LeRobotConfig
@@ -28,6 +28,11 @@ def _few_episodes(iterations: int) -> dict[str, Any]:
     return {"train": {"iterations": iterations, "episodes": 64}, "eval": {"every": iterations // 2}}
 
 
+def _kl_target(algorithm: type[PolicyGradientConfig]) -> dict[str, Any]:
+    """A noise scheme may bring its own."""
+    return {"algo": {"kl_target": f"${{of_the_noise:kl_target,{algorithm.kl_target}}}"}}
+
+
 CHOICES: dict[str, dict[str, Choice]] = {
     "env": {
         **{task: Choice(SO101Config, defaults={"env": {"task": task}}) for task in TASKS},
@@ -41,8 +46,8 @@ CHOICES: dict[str, dict[str, Choice]] = {
         "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise"),
     },
     "algo": {
-        "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo"),
-        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo"),
+        "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo", _kl_target(PPOConfig)),
+        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo", _kl_target(GRPOConfig)),
         "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
         "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
     },

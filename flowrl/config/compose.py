@@ -31,9 +31,14 @@ def register(command: str) -> None:
     store.store(f"{command}_schema", COMMANDS[command])
     for group, choices in CHOICES.items():
         for option, choice in choices.items():
-            node = {**choice.defaults, group: choice.settings(**choice.defaults.get(group, {}))}
+            node = OmegaConf.merge({group: OmegaConf.structured(choice.settings)}, choice.defaults)
             store.store(option, node, group, package="_global_")
     Plugins.instance().register(UserFiles)
+    OmegaConf.register_new_resolver("of_the_noise", _of_the_noise, replace=True)
+
+
+def _of_the_noise(name: str, otherwise: object, *, _root_: DictConfig) -> object:
+    return getattr(OmegaConf.get_type(_root_.noise), name, otherwise)
 
 
 def first_pass(command: str, overrides: Sequence[str]) -> list[str]:

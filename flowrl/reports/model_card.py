@@ -89,8 +89,8 @@ Rehearse on the simulated arm first. `--inference.type=rtc` adds real-time chunk
 {_verbatim(rollout.simulated, "bash")}
 
 On an SO-101, give your arm's PORT and NAME, and each camera's number. A camera may have another size with the same
-aspect ratio. It stops after `duration` seconds. Keep a hand on the power switch: the policy was not trained on what to do
-after it has succeeded, and was measured without `max_relative_target`.
+aspect ratio. It stops after `duration` seconds. Keep a hand on the power switch: the policy was not trained on
+what to do after it has succeeded, and was measured without `max_relative_target`.
 
 {_verbatim(rollout.real, "bash")}
 """

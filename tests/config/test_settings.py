@@ -161,3 +161,11 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
     ours = api.settings("preset=big", "algo=coach", config_dir="mine")
     assert (ours.algo, ours.env.batch) == (api.settings("preset=full_size", "algo=coach").algo, 5)
     assert api.settings("preset=big", config_dir="mine").algo.lr == 2e-5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "target"),
+    [("", 0.025), ("algo=grpo", 0.005), ("noise=sde algo=grpo", 0.0005), ("noise=sde algo.kl_target=0.025", 0.025)],
+)
+def test_sde_brings_its_own_kl_target(arguments, target):
+    assert api.settings(*arguments.split()).algo.kl_target == target

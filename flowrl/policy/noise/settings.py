@@ -1,7 +1,7 @@
 """The `noise` settings."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from flowrl.base.settings import Episodes, within
 
@@ -46,6 +46,7 @@ class ReinFlowConfig(NoiseConfig):
 
 @dataclass
 class SDEConfig(NoiseConfig):
+    kl_target: ClassVar[float] = 0.0005  # a step has 16 times the elements of smooth noise's
     level: Sigma = 0.5
     """The diffusion is g = level * sqrt(t / (1 - t)), and a step's std is g * sqrt(dt)."""
     learn: bool = False
