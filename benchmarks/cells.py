@@ -33,7 +33,7 @@ def interval(rate: Result | None) -> str:
     if rate is None:
         return "not run"
     low, high = rate["ci95"]
-    return f"{percent(rate)} ({rate['successes']}/{rate['episodes']}, {100 * low:.0f} to {100 * high:.0f})"
+    return f"{percent(rate)} ({rate['successes']}/{rate['episodes']}, {100 * low:.0f}-{100 * high:.0f})"
 
 
 def pooled(rates: Iterable[Result]) -> Result:
@@ -49,7 +49,7 @@ def each(values: Iterable[str]) -> str:
     return " / ".join(values)
 
 
-COSTS = ("Rendered episodes", "In physics alone", "Backbone passes", "Seconds")
+COSTS = ("Rendered episodes", "Not rendered", "Backbone passes", "Seconds")
 
 
 def costs(cost: Result) -> list[str]:

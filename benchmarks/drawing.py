@@ -19,7 +19,7 @@ WAYS = {"every_step": "stock", "at_each_look": "stock", "lean": "lean", "practic
 def seconds_per_episode(task: str, way: str, scripts: list[np.ndarray]) -> float:
     simulator, spec = open_env(lambda: LeRobotSuite("metaworld", {"task": task}, look=WAYS[way]))
     if way == "every_step":
-        simulator.draw_always()
+        simulator.render_always()
     buffers = {key: np.empty(shape, np.uint8) for key, shape in spec.cameras.items()}
     began = time.perf_counter()
     for seed, actions in enumerate(scripts):

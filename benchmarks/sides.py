@@ -1,4 +1,4 @@
-"""The two sides of the throughput benchmark. Each is built in a process of its own, and plays the same starts."""
+"""The two sides of the throughput benchmark. Each has a process of its own, and plays the same episodes."""
 
 import functools
 from dataclasses import dataclass, replace

@@ -15,7 +15,7 @@ RACE_COSTS = {
     "CPU seconds": "cpu_seconds",
     "Backbone passes": "looks",
     "Rendered episodes": "episodes",
-    "In physics alone": "physics_episodes",
+    "Not rendered": "physics_episodes",
 }
 
 
@@ -107,11 +107,11 @@ def practice(read: Files) -> Rows:
 
 
 def pick(read: Files) -> Rows:
-    yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Jerk, over the initial policy's", *COSTS
+    yield "Scene and seed", "Limits", "Before †", "Zero noise †", "Coach", "Relative jerk", *COSTS
     for name in (f"{scene}_{seed}" for scene in ("pick", "pick_moved") for seed in SEEDS):
         result = read(name)
         scores = _scores_and_jerk(result["own_evaluation"], result["coach"])
-        yield f"{result['scene'].title()}, {result['seed']}", *scores, *costs(result["coach"])
+        yield f"{result['scene'].title()}, {result['seed']}", _limits(result["coach"]), *scores, *costs(result["coach"])
 
 
 def pick_real(read: Files) -> Rows:
@@ -131,11 +131,15 @@ def lora(read: Files) -> Rows:
 
 
 def recipes(read: Files) -> Rows:
-    yield "Recipe", "Before †", "Zero noise †", "After", "Jerk, over the initial policy's", *COSTS
+    yield "Recipe", "Limits", "Before †", "Zero noise †", "After", "Relative jerk", *COSTS
     for name in RECIPES:
         result = read(f"recipes_{name}")
         scores = _scores_and_jerk(result["own_evaluation"], result["after"])
-        yield f"`{' '.join(RECIPES[name])}`", *scores, *costs(result["cost"])
+        yield f"`{' '.join(RECIPES[name])}`", _limits(result["cost"]), *scores, *costs(result["cost"])
+
+
+def _limits(cost: Result) -> str:
+    return "Yes" if cost.get("limits") else "No"
 
 
 def _scores_and_jerk(own: Result, after: Result) -> list[str]:
@@ -183,24 +187,17 @@ def other_world(read: Files) -> Rows:
         yield f"`{variant}`", *map(interval, rates), at_home, *costs(result)
 
 
-def libero_suite(read: Files) -> Rows:
-    result = read("suite_libero")
-    yield from _by_task(result, {task: f"`libero_object/{task}`" for task in result["after"]})
-
-
-def metaworld_suite(read: Files) -> Rows:
-    result = read("suite_metaworld")
-    yield from _by_task(result, {task: f"`{task}`{', kept' * (task in result['keep'])}" for task in result["after"]})
-
-
-def colors(read: Files) -> Rows:
-    yield from _by_task(read("colors"), {"red": "Red", "blue": "Blue", "both": "Both, from the same start"})
-
-
-def _by_task(result: Result, titles: dict[str, str]) -> Rows:
+def suites(read: Files) -> Rows:
     yield "Task", "Before", "After"
-    for task, title in titles.items():
-        yield title, *(interval(result["rates"][side][task]) for side in ("before", "after"))
+    for name, prefix in {
+        "suite_libero": "libero_object/",
+        "suite_metaworld": "",
+        "colors": "so101_pick_color/",
+    }.items():
+        result = read(name)
+        for task in result["after"]:
+            title = f"`{prefix}{task}`{', kept' * (task in result.get('keep', ()))}"
+            yield title, *(interval(result["rates"][side][task]) for side in ("before", "after"))
 
 
 def costs_of_suites(read: Files) -> Rows:
@@ -211,55 +208,28 @@ def costs_of_suites(read: Files) -> Rows:
 
 
 def headline(read: Files) -> Rows:
-    def row(task: str, start: str, backbone: str, rates: Sequence[Sequence[Result]], spent: Sequence[Result]) -> list:
+    def row(task: str, backbone: str, rates: Sequence[Sequence[Result]]) -> list[str]:
         """Several `rates` in a column are several seeds."""
-        columns = (each(map(percent, column)) or "not run" for column in rates)
-        return [
-            task,
-            start,
-            backbone,
-            *columns,
-            each(dict.fromkeys(number(cost["backbone_passes"]) for cost in spent)),
-        ]
+        return [task, backbone, *(each(map(percent, column)) or "not run" for column in rates)]
 
-    def few(result: Result) -> str:
-        return f"{result['start']['demonstrations']} scripted episodes, few on purpose"
+    def columns(results: Sequence[Result], *sides: str) -> list[list[Result]]:
+        return [[result[side] for result in results] for side in sides]
 
-    yield "Task", "The start was cloned from", "Backbone", "Before", "Zero noise", "After the coach", "Backbone passes"
-    for task, names, backbone in (
-        ("Three simulated desks that flowrl never sees", ("0", "1", "2"), "Small, trained"),
-        ("The second of those", ("1_real",), "SmolVLA's, frozen"),
-    ):
-        results = [read(f"from_recordings_{name}") for name in names]
-        rates = [[result["at_the_desk"][side] for result in results] for side in ("before", "zero_noise", "after")]
-        yield row(task, "30 recordings at the desk", backbone, rates, [result["cost"] for result in results])
+    yield "Task", "Backbone", "Before", "Zero noise", "After"
+    for algorithm, names, side in (("PPO", ["recipes_ppo"], "after"), ("coach", [f"pick_{n}" for n in SEEDS], "coach")):
+        results = list(map(read, names))
+        rates = columns([results[0]["own_evaluation"]], "baseline", "zero_noise") + columns(results, side)
+        yield row(f"The demo policy, {algorithm}, within limits of force and speed", "Small", rates)
+    for backbone, names in {"Small": ("0", "1", "2"), "SmolVLA's": ("1_real",)}.items():
+        results = [read(f"from_recordings_{name}")["at_the_desk"] for name in names]
+        yield row(
+            "Unseen simulated desks, from 30 recordings", backbone, columns(results, "before", "zero_noise", "after")
+        )
     results = [read(f"full_size_{clone}") for clone in FULL_SIZE_CLONES]
-    rates = [[result[side] for result in results] for side in ("start", "zero_noise", "coach")]
-    task = "Two clones of the whole 450M model, picking up a cube"
-    yield row(
-        task, "90 scripted episodes, briefly", "SmolVLA's, frozen", rates, [result["coach"] for result in results]
-    )
-    result = read("lora")
-    rates = [[result[side]] for side in ("start", "zero_noise", "lora")]
-    task, start = "Picking up a cube in randomised scenes", "75 scripted episodes, none randomised"
-    passes = result["first"]["backbone_passes"] + result["lora"]["backbone_passes"]
-    yield row(task, start, "4 layers of SmolVLA's, with LoRA", rates, [{"backbone_passes": passes}])
-    for task, name in {"The demo policy, picking up a cube": "pick"}.items():
-        results = [read(f"{name}_{seed}") for seed in SEEDS]
-        own = results[0]["own_evaluation"]
-        coached = [result["coach"] for result in results]
-        rates = [[own["baseline"]], [own["zero_noise"]], coached]
-        yield row(task, "200 scripted episodes that aim badly", "Small, frozen", rates, coached)
-    for task, name in {"Opening a drawer, from a task file": "own_task_drawer"}.items():
+    yield row("The whole 450M model, picking", "SmolVLA's", columns(results, "start", "zero_noise", "coach"))
+    for task, name in {"Three Meta-World tasks": "suite_metaworld", "Three LIBERO tasks": "suite_libero"}.items():
         result = read(name)
-        rates = [[result["start"]], [result["zero_noise"]], [result["coach"]]]
-        yield row(task, few(result), "Small, trained", rates, [result["coach"]])
-    for task, name in {
-        "The red or the blue cube, as it is told": "colors",
-        "Three Meta-World tasks, with two more kept": "suite_metaworld",
-        "Three LIBERO-Object tasks": "suite_libero",
-    }.items():
-        result = read(name)
-        trained = result.get("tasks", ("red", "blue"))
-        before, after = (pooled(result["rates"][side][task] for task in trained) for side in ("before", "after"))
-        yield row(task, few(result), "Small, trained", [[before], [], [after]], [result["coach"]])
+        before, after = (
+            pooled(result["rates"][side][task] for task in result["tasks"]) for side in ("before", "after")
+        )
+        yield row(task, "Small", [[before], [], [after]])

@@ -7,6 +7,8 @@ fails while one is stale.
 import re
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 import speed_tables
 import success_tables
 from cells import Files
@@ -29,6 +31,21 @@ def refreshed(page: Path) -> str:
     return _MARKED.sub(lambda found: rendered(found[1], page), page.read_text())
 
 
+def plot_the_race(file: Path) -> None:
+    figure = Figure(figsize=(6.5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for number, (method, title) in enumerate({"coach": "Coach", "ppo": "PPO", "reference": "Plain PPO"}.items()):
+        for seed in success_tables.SEEDS:
+            curve = Files()(f"time_to_success_starter_{seed}")[method]["curve"]
+            seconds = [point["cpu_seconds"] for point in curve]
+            shares = [100 * point["successes"] / point["starts"] for point in curve]
+            axes.plot(seconds, shares, color=f"C{number}", marker=".", label=None if seed else title)
+    axes.set(xlabel="CPU seconds", ylabel="Success, %", title="The demo policy until 90%, on three seeds")
+    axes.legend()
+    figure.savefig(file)
+
+
 if __name__ == "__main__":
+    plot_the_race(ROOT / "docs/images/learning_curve.png")
     for page in PAGES:
         page.write_text(refreshed(page))

@@ -55,7 +55,7 @@ class DrawsEveryStep(gymnasium.Wrapper):
 
 
 def held_out(player: Player, actor: FlowActor, starts: int, needed: float) -> Rate:
-    """It stops as soon as so many have failed that `needed` percent of all the starts cannot succeed."""
+    """It stops as soon as so many have failed that `needed` percent of all the initial states cannot succeed."""
     outcomes: list[bool] = []
     for block in itertools.batched(seeds.TEST[FIRST_START:][:starts], 25):
         outcomes += evaluate(player, actor, block).outcomes.tolist()
@@ -120,7 +120,7 @@ def score(player: Player, adapter: Adapter, starts: int, needed: float) -> Row:
 
 
 def race(method: str, settings: list[str], target: float, starts: int, budget: float, folder: Path) -> Row:
-    """Train until `target` percent of the held-out starts succeed. Scoring them is not charged to the method.
+    """Train until `target` percent of the held-out initial states succeed. Scoring them is not charged to the method.
 
     A policy that starts near the target, or above it, has to halve its failures instead.
     """

@@ -59,7 +59,7 @@ class Renderer:
 
         `camera` is one of the model's, or the fields in which a free camera differs from the default one.
         """
-        self._draw(model, data, camera, boxed, viewport := mujoco.MjrRect(0, 0, width, height))
+        self._render(model, data, camera, boxed, viewport := mujoco.MjrRect(0, 0, width, height))
         image = np.empty((height, width, 3), np.uint8)
         mujoco.mjr_readPixels(image, None, viewport, self._context)
         return image[::-1].copy()
@@ -89,14 +89,14 @@ class Renderer:
         """An image, and OpenGL's depth, which is 1 where nothing is."""
         groups = model.geom_group.copy()
         model.geom_group[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE] = _HIDDEN
-        self._draw(model, data, camera, slice(0), viewport := mujoco.MjrRect(0, 0, width, height))
+        self._render(model, data, camera, slice(0), viewport := mujoco.MjrRect(0, 0, width, height))
         model.geom_group[:] = groups
         image = np.empty((height, width, 3), np.uint8)
         depth = np.empty((height, width), np.float32)
         mujoco.mjr_readPixels(image, depth, viewport, self._context)
         return image[::-1], depth[::-1]
 
-    def _draw(self, model: mujoco.MjModel, data: mujoco.MjData, camera: Any, boxed: Any, viewport: Any) -> None:
+    def _render(self, model: mujoco.MjModel, data: mujoco.MjData, camera: Any, boxed: Any, viewport: Any) -> None:
         self._gl.make_current()
         if camera in (None, -1) or isinstance(camera, Mapping):
             mujoco.mjv_defaultFreeCamera(model, self._camera)

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from flowrl.base.errors import require, require_choice
-from flowrl.envs.foreign.drawing import LEAN_SIDE, Painter, Switch, size_for
+from flowrl.envs.foreign.cameras import LEAN_SIDE, Painter, Switch, size_for
 from flowrl.envs.foreign.keys import joined
 from flowrl.envs.foreign.settings import LOOKS
 from flowrl.simulation.physics import Physics, find_mujoco
@@ -71,7 +71,7 @@ class ForeignEnv(gymnasium.Env):
         assert physics
         return Painter(physics, self._look, self._size or (LEAN_SIDE, LEAN_SIDE))
 
-    def _let_draw(self, on: bool) -> None:
+    def _let_render(self, on: bool) -> None:
         if self._switch:
             self._switch.on = on
 

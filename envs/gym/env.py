@@ -10,7 +10,7 @@ import numpy as np
 
 from flowrl.base.errors import FlowRLError, require
 from flowrl.envs.foreign.base import MUJOCO, ForeignEnv, space_of
-from flowrl.envs.foreign.drawing import install_switch
+from flowrl.envs.foreign.cameras import install_switch
 from flowrl.envs.foreign.keys import INFO, find, joined, named_parts
 from flowrl.simulation.gl import NoOpenGLError, choose_backend, claim_context
 from flowrl.simulation.values import SUCCESS_KEYS, as_array, as_flag, as_image, as_number, success_in
@@ -51,7 +51,7 @@ class MappedEnv(ForeignEnv):
         self._env = self.simulator = gymnasium.make(
             gym_id, max_episode_steps=max_steps, disable_env_checker=True, **drawn | dict(kwargs or {})
         )
-        self._take_over_drawing()
+        self._take_over_rendering()
         self._env = _NamedSuccess(self._env, success) if success != "is_success" else self._env
         self._env = SuccessAtEnd(self._env) if success_at_end else self._env
         self._max_episode_steps = self.hook("_max_episode_steps")
@@ -65,7 +65,7 @@ class MappedEnv(ForeignEnv):
         self._pixels: Any = None
         self.observation_space = space_of(self.reset(seed=0)[0])
 
-    def _take_over_drawing(self) -> None:
+    def _take_over_rendering(self) -> None:
         sources = set(self._cameras.values()) or {"pixels"}
         painted = {key for key in sources if key.startswith(_PAINTED)}
         self._paint = self._painter() if painted or self._size else None
@@ -80,7 +80,7 @@ class MappedEnv(ForeignEnv):
             self._switch = install_switch(self._env)
 
     @property
-    def draws_in_step(self) -> bool:
+    def renders_in_step(self) -> bool:
         return self._own_images and not self._lazy
 
     @property
@@ -109,17 +109,17 @@ class MappedEnv(ForeignEnv):
 
     def _prepare(self, flag: str) -> None:
         claim_context(self._env)
-        self._let_draw(getattr(self, flag) and self._own_images)
+        self._let_render(getattr(self, flag) and self._own_images)
         if hasattr(self._lazy, flag):
             setattr(self._lazy, flag, getattr(self, flag) and self._own_images)
 
     def observe(self) -> dict[str, Any]:
         if self._lazy and self._own_images:
             self.parts = named_parts(self._lazy.observe(), self.parts[INFO])
-        return self._observation(draw=True)
+        return self._observation(render=True)
 
-    def _observation(self, draw: bool) -> dict[str, Any]:
-        if draw:
+    def _observation(self, render: bool) -> dict[str, Any]:
+        if render:
             images = {name: self._image(key) for name, key in self._cameras.items()} or self._image("pixels")
             several = isinstance(images, Mapping)
             self._pixels = (
@@ -133,7 +133,7 @@ class MappedEnv(ForeignEnv):
         if key != RENDER:
             return find(self.parts, key, "env.cameras")
         claim_context(self._env)
-        self._let_draw(True)
+        self._let_render(True)
         return self._env.render()
 
     def render(self) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowrl.base.errors import require
 from flowrl.envs.foreign.base import ForeignEnv, space_of
-from flowrl.envs.foreign.drawing import Painter, install_switch
+from flowrl.envs.foreign.cameras import Painter, install_switch
 from flowrl.envs.foreign.keys import named_parts
 from flowrl.envs.suite import Suite
 from flowrl.simulation.gl import NoOpenGLError, choose_backend, claim_context
@@ -45,7 +45,7 @@ class _Spy(gymnasium.Wrapper):
 class LeRobotSuite(ForeignEnv, Suite):
     """`LeRobotConfig` explains the arguments, and calls `kind` its type. Only a few tasks' simulators are kept."""
 
-    draws_in_step = True
+    renders_in_step = True
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class LeRobotSuite(ForeignEnv, Suite):
             importlib.import_module(module)
         config = draccus.decode(EnvConfig, {"type": kind, **(options or {})})
         if getattr(config, "init_states", False):
-            # LIBERO's stored starts ignore the seed, and they are the benchmark's test set. Without them, a seed
+            # LIBERO's stored initial states ignore the seed, and are the benchmark's test set. Without them, a seed
             # gives a start of its own.
             config.init_states = False
         self._spy: _Spy | None = None
@@ -117,7 +117,7 @@ class LeRobotSuite(ForeignEnv, Suite):
         if wanted != self._current:
             self._change_task(wanted)
         claim_context(self._spy)
-        self._let_draw(self.render_on_reset)
+        self._let_render(self.render_on_reset)
         observation, _ = self._env.reset(seed=[seed])
         self.task_description = self._instruction or self._env.call("task_description")[0]
         return self._observation(observation), {}
@@ -145,13 +145,13 @@ class LeRobotSuite(ForeignEnv, Suite):
 
             command = self._post({"action": torch.from_numpy(command)})["action"].numpy()
         claim_context(self._spy)
-        self._let_draw(self.render_on_step)
+        self._let_render(self.render_on_step)
         observation, reward, terminated, truncated, info = self._env.step(command)
         outcome = self._spy.info if self._spy else {"is_success": info["is_success"][0]}
         return self._observation(observation), float(reward[0]), bool(terminated[0]), bool(truncated[0]), outcome
 
     def coast(self, action: np.ndarray) -> bool:
-        """Move on in physics alone, if the simulator allows it. Meta-World spends most of a step on its reward."""
+        """Move on without rendering, if the simulator allows it. Meta-World spends most of a step on its reward."""
         if self._config.type != "metaworld":
             return False
         arm = self.simulator._env  # type: ignore[attr-defined]
@@ -170,7 +170,7 @@ class LeRobotSuite(ForeignEnv, Suite):
     def render(self) -> Any:
         if self._paint is None:
             return self._env.render()[0]  # the last observation's
-        self._let_draw(True)
+        self._let_render(True)
         with self._paint.filming():
             picture = self.simulator.render()
         self.simulator.render()  # or the switch would repeat the larger one

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowrl.base.errors import require_choice
 from flowrl.envs.foreign.base import space_of
-from flowrl.envs.foreign.drawing import FILM_SIZE, size_for
+from flowrl.envs.foreign.cameras import FILM_SIZE, size_for
 from flowrl.envs.foreign.settings import LOOKS
 from flowrl.envs.suite import Suite
 from flowrl.simulation.gl import choose_backend
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flowrl.envs.libero.scene import Scene
 
 _ARM_JOINTS = 7
-_ARM_JITTER = 0.02  # rad, the standard deviation in LIBERO's stored starts
+_ARM_JITTER = 0.02  # rad, the standard deviation in LIBERO's stored initial states
 _WAIT = np.array([0, 0, 0, 0, 0, 0, -1.0])
 _STATE_SIZE = 256
 
@@ -126,10 +126,10 @@ class LiberoSuite(Suite):
         return self.scene
 
     def observe(self) -> dict[str, Any]:
-        return self._observation(draw=True)
+        return self._observation(render=True)
 
-    def _observation(self, draw: bool) -> dict[str, Any]:
-        if draw:
+    def _observation(self, render: bool) -> dict[str, Any]:
+        if render:
             self._pixels = dict(zip(self._cameras, self._views(list(self._cameras.values()), self._size), strict=True))
         return {"pixels": self._pixels, "agent_pos": self._robot_state}
 

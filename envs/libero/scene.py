@@ -10,7 +10,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from flowrl.envs.foreign.drawing import Painter
+from flowrl.envs.foreign.cameras import Painter
 from flowrl.envs.libero.controller import Controller
 from flowrl.simulation.physics import Physics
 

@@ -137,7 +137,7 @@ class SO101Env(gymnasium.Env):
         mujoco.mj_resetData(self.model, self.data)
         self.servos = self._randomizer.servos
         scales = self._randomizer.scales
-        self._angles[:] = self._draw_first_pose()
+        self._angles[:] = self._sample_first_pose()
         self.extents = self._nominal_extents | {
             name: Extent(self._nominal_extents[name].low * scale, self._nominal_extents[name].high * scale)
             for name, scale in scales.items()
@@ -167,7 +167,7 @@ class SO101Env(gymnasium.Env):
         self.render_on_step, self.render_on_reset = switches
         return warnings
 
-    def _draw_first_pose(self) -> np.ndarray:
+    def _sample_first_pose(self) -> np.ndarray:
         desk = self._desk
         jitter = self.np_random.uniform(-1, 1, len(JOINTS))
         if desk.first_pose is None:
@@ -214,17 +214,17 @@ class SO101Env(gymnasium.Env):
             yield observation["agent_pos"], info["is_success"], ended
 
     def observe(self) -> Observation:
-        return self._observation(draw=True)
+        return self._observation(render=True)
 
-    def _observation(self, draw: bool) -> Observation:
-        if draw or not self._pixels:
-            self._pixels = self._draw(self._image_sizes)
+    def _observation(self, render: bool) -> Observation:
+        if render or not self._pixels:
+            self._pixels = self._render(self._image_sizes)
         return {"pixels": self._pixels, "agent_pos": self._joints()}
 
     def render(self) -> Any:
         """The cameras' views side by side, for people to watch."""
         shown = CAMERAS if self._image_sizes.keys() <= CAMERAS.keys() else self._image_sizes
-        return np.hstack(list(self._draw(dict.fromkeys(shown, (self._render_size,) * 2)).values()))
+        return np.hstack(list(self._render(dict.fromkeys(shown, (self._render_size,) * 2)).values()))
 
     def close(self) -> None:
         self._renderer = None
@@ -326,7 +326,7 @@ class SO101Env(gymnasium.Env):
     def _joints(self) -> np.ndarray:
         return self.units.from_radians(self.servos.read(self._angles))
 
-    def _draw(self, sizes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    def _render(self, sizes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
         return {name: self._randomizer.recolor(name, self._view(name, *size)) for name, size in sizes.items()}
 
     def _view(self, camera: str, height: int, width: int) -> np.ndarray:

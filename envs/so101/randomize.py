@@ -72,7 +72,7 @@ class Randomizer:
             getattr(model, name)[:] = values
         self._vary_materials(rng)
         # Each of these has a generator of its own, so that turning one off leaves the others as they were.
-        kinds = (self._move_cameras, self._dress, self._distract, self._draw_tints, self._resize, self._vary_servos)
+        kinds = (self._move_cameras, self._dress, self._distract, self._sample_tints, self._resize, self._vary_servos)
         for vary, own in zip(kinds, rng.spawn(len(kinds)), strict=True):
             vary(own)
         mujoco.mj_setConst(model, data)
@@ -121,7 +121,7 @@ class Randomizer:
             names = [f"desk/distractor_{number}" for number in range(most)]
             scatter(self._model, names, int(rng.integers(most + 1)), rng, self._desk.workspace)
 
-    def _draw_tints(self, rng: np.random.Generator) -> None:
+    def _sample_tints(self, rng: np.random.Generator) -> None:
         for camera in self._cameras:
             brightness, contrast, saturation = 1 + self._spread.image_color * rng.uniform(-1, 1, 3)
             balance = 1 + self._spread.image_color / 3 * rng.uniform(-1, 1, 3)

@@ -1,4 +1,4 @@
-"""Recordings that replay to success in a twin, and an expert that bends them to other starts.
+"""Recordings that replay to success in a twin, and an expert that bends them to other initial states.
 
 The expert shifts each grasp and each release with the object that it is about, as MimicGen does:
 https://arxiv.org/abs/2310.17596

@@ -26,11 +26,11 @@ class Servos:
     def hold(self, angles: np.ndarray) -> None:
         self._target = angles.copy()
         self._on_the_way = deque([angles.copy()] * self.delay)
-        self._error = self._draw_error()
+        self._error = self._sample_error()
 
     def pass_on(self, command: np.ndarray) -> np.ndarray:
         """The target that reaches the joints in this step."""
-        self._error = self._draw_error()  # here, so that reading twice changes nothing
+        self._error = self._sample_error()  # here, so that reading twice changes nothing
         self._on_the_way.append(command + self.offsets)
         self._target = follow(self._target, self._on_the_way.popleft(), self.backlash)
         return self._target
@@ -44,5 +44,5 @@ class Servos:
             return np.broadcast_to(self.offsets, (steps + 1, len(JOINTS)))
         return np.vstack([self._error, self.offsets + self.rng.normal(0, self.noise, (steps, len(JOINTS)))])
 
-    def _draw_error(self) -> np.ndarray:
+    def _sample_error(self) -> np.ndarray:
         return self.offsets + self.rng.normal(0, self.noise, len(JOINTS)) if self.noise else self.offsets

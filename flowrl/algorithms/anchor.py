@@ -19,7 +19,7 @@ from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.base.batches import Batch
 from flowrl.policy.flow import FlowRL
 from flowrl.policy.noise.base import flow_times
-from flowrl.rollout.actors import FlowActor, Observations, draw_normal
+from flowrl.rollout.actors import FlowActor, Observations, sample_normal
 from flowrl.rollout.buffer import ObservationBuffer, storage_device
 from flowrl.rollout.player import Player, Stop
 from flowrl.rollout.records import Start
@@ -48,7 +48,7 @@ class _NotingActor(FlowActor):
     def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> range:
         adapter = self.adapter
         generators = observations.exploration_generators
-        latent = draw_normal(generators, (_NOTED_POINTS, adapter.length, adapter.padded_size)).to(adapter.device)
+        latent = sample_normal(generators, (_NOTED_POINTS, adapter.length, adapter.padded_size)).to(adapter.device)
         steps = np.stack([generator.integers(adapter.steps, size=_NOTED_POINTS) for generator in generators])
         time = flow_times(adapter.steps)[steps].to(adapter.device)
         velocity = adapter.velocity(prefix)

@@ -85,7 +85,7 @@ class Algorithm[R: Rollout](ABC):
 
     @abstractmethod
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> R:
-        """Play the starts. If this is interrupted, `state_dict` has to be as it was."""
+        """Play the initial states. If this is interrupted, `state_dict` has to be as it was."""
 
     @abstractmethod
     def learn(self, rollout: R, iteration: Iteration) -> dict[str, float]:

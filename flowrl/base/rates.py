@@ -61,7 +61,7 @@ def rate(outcomes: ArrayLike) -> Rate:
 
 
 def paired_test(policy: ArrayLike, baseline: ArrayLike) -> Change:
-    """McNemar's exact test, on outcomes from the same starts."""
+    """McNemar's exact test, on outcomes from the same initial states."""
     gained = int(np.greater(policy, baseline).sum())
     lost = int(np.less(policy, baseline).sum())
     return Change(gained, lost, float(binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0)

@@ -9,7 +9,3 @@ class Result:
     def as_dict(self) -> dict[str, Any]:
         """For JSON, without the results that were not measured."""
         return {name: value for name, value in asdict(self).items() if value is not None}
-
-    def __getitem__(self, name: str) -> Any:
-        """A result reads like its JSON too."""
-        return asdict(self)[name]

@@ -25,7 +25,7 @@ from flowrl.config.commands import DemosConfig
 from flowrl.data.trajectory import Trajectory
 from flowrl.envs.demonstrations import demonstrations
 from flowrl.envs.experts import Act, Expert, named_expert
-from flowrl.rollout.actors import draw_normal
+from flowrl.rollout.actors import sample_normal
 from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.plugin import plugin_for
 from flowrl.simulation.probe import open_env
@@ -83,7 +83,7 @@ def _play(adapter: Adapter, stock: StockPolicy, env: gymnasium.Env, rng: np.rand
         if not planned:
             columns = images_in(observation) | {OBS_STATE: as_vector(observation["agent_pos"])}
             seen = {key: value[None].copy() for key, value in columns.items()}
-            latent = draw_normal([rng], adapter.noise_shape).to(adapter.device)
+            latent = sample_normal([rng], adapter.noise_shape).to(adapter.device)
             planned.extend(stock.act(seen, [env.get_wrapper_attr("task_description")], latent)[0])
         return planned.popleft()
 

@@ -36,9 +36,9 @@ def run(config: QuantizeConfig) -> Signature:
         exported = _signature(robometer)
         del robometer
         reloaded = _signature(Robometer.load(partial, device))
-        for key in vars(exported):
+        for key, value in vars(exported).items():
             require(
-                exported[key] == reloaded[key],
+                value == getattr(reloaded, key),
                 f"The reloaded model differs in its {key}, so nothing was saved. Try device=cpu, or another "
                 "bitsandbytes release.",
             )

@@ -67,7 +67,7 @@ class Evaluation:
         return instructions if max(1, len(self.tasks)) < len(instructions) <= _MOST_INSTRUCTIONS else {}
 
     def changes_from(self, outcomes: Sequence[bool]) -> dict[str, Change]:
-        """For each task and instruction, from the `outcomes` of the same starts, as far as both have them."""
+        """For each task and instruction, from the `outcomes` of the same initial states, as far as both have them."""
         ours = self.outcomes
         theirs = np.array(outcomes, bool)
         parts = {name: [n for n in rows if n < len(theirs)] for name, rows in (self.tasks | self.instructions).items()}

@@ -35,7 +35,7 @@ def summarise(runs: dict[int, Summary]) -> Recipe:
 
 
 def table(results: dict[str, Recipe]) -> str:
-    """Markdown, with a line per seed. All seeds are judged on the same starts, so pooling them would overstate."""
+    """Markdown, with a line per seed. All seeds are judged on the same episodes, so pooling them would overstate."""
     rows = [_row(name, seed, run) for name, recipe in results.items() for seed, run in recipe.runs.items()]
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
@@ -50,7 +50,7 @@ def _row(name: str, seed: int, run: Summary) -> dict[str, str]:
         "After": str(run.final).replace("95% interval ", ""),
         "Jerk, after / before": f"{run.final.jerk / run.baseline.jerk:.2f}" if run.baseline.jerk else "",
         "Episodes": f"{run.train_episodes:,}",
-        "In physics alone": f"{run.physics_episodes:,}",
+        "Not rendered": f"{run.physics_episodes:,}",
         "Minutes": f"{run.wall_seconds / 60:.1f}",
         "s / iteration": f"{summarise({seed: run}).median_iteration_seconds:.1f}",
         "Peak GB": f"{run.peak_memory_gb:.1f}",

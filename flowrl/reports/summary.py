@@ -16,7 +16,7 @@ History = list[dict[str, int | float]]
 
 @dataclass(frozen=True)
 class Summary(Result):
-    """The scores are stock lerobot's, on the test starts. Fields with a default are absent from format version 1."""
+    """The scores are stock lerobot's, on the test episodes. Fields with a default are absent from format version 1."""
 
     baseline: Score
     final: Score
@@ -61,7 +61,7 @@ class Summary(Result):
         lines += [f"After:  {self.final}", *(f"  {part}: {rate}" for part, rate in self.final.parts.items())]
         if self.as_trained:
             lines.append(f"  as trained, in fp32: {self.as_trained}")
-        physics = f", {self.physics_episodes:,} in physics alone ({self.physics_seconds:.0f} s)"
+        physics = f", {self.physics_episodes:,} without rendering ({self.physics_seconds:.0f} s)"
         lines.append(
             f"It took {self.wall_seconds:.0f} s: {self.train_episodes:,} training episodes"
             f"{physics if self.physics_episodes else ''}, and {self.evaluation_episodes:,} to evaluate."

@@ -47,21 +47,21 @@ class Recorded[R]:
 
 
 class Actor(Protocol):
-    looks: bool  # whether it needs the cameras
+    observes: bool  # whether it needs the cameras
     threads: int | None  # for torch while it plays, if not all
 
     def act(self, observations: Observations) -> np.ndarray | Recorded[Any]:
         """(B, N, A), in the env's units."""
 
 
-def draw_normal(generators: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
+def sample_normal(generators: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(np.stack([generator.standard_normal(shape, np.float32) for generator in generators]))
 
 
 class _PolicyActor:
     """With `zero_noise`, the flow starts from zeros instead of noise. That is the cheapest gain a user can have."""
 
-    looks = True
+    observes = True
 
     def __init__(self, adapter: Adapter, zero_noise: bool) -> None:
         self.adapter = adapter
@@ -72,7 +72,7 @@ class _PolicyActor:
 
     def _latent(self, observations: Observations) -> Tensor:
         """The whole chunk's worth is sampled, so that policies that execute different lengths get the same noise."""
-        latent = draw_normal(observations.latent_generators, self.adapter.noise_shape)
+        latent = sample_normal(observations.latent_generators, self.adapter.noise_shape)
         return devices.to_device(latent.zero_() if self._zero_noise else latent, self.adapter.device)
 
 
@@ -127,7 +127,7 @@ class Explorer(FlowActor):
         return self.explore(observations, prefix, latent)[0]
 
     def explore(self, observations: Observations, prefix: Encoded, latent: Tensor) -> tuple[Tensor, Chain]:
-        eps = draw_normal(observations.exploration_generators, self.policy.eps_shape)
+        eps = sample_normal(observations.exploration_generators, self.policy.eps_shape)
         chunk, chain = self.policy.sample(prefix, latent, devices.to_device(eps, self.adapter.device))
         assert chain is not None
         return chunk, chain

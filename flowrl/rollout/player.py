@@ -1,8 +1,8 @@
 """Plays episodes with batched inference.
 
 The slots form two cohorts that take turns: the actor decides for one while the workers simulate the other. Who is in
-which batch follows from the starts and the number of slots alone, so neither timing nor the number of workers can
-change a result.
+which batch follows from the initial states and the number of slots alone, so neither timing nor the number of
+workers can change a result.
 """
 
 import copy
@@ -69,7 +69,7 @@ class EpisodeRules:
         return Reset(
             start.seed,
             film=start.film,
-            last_look=self.judge is not None,
+            observes_the_end=self.judge is not None,
             play_on=self.judge is not None and self.judge.plays_on,
             blind=not self.renders,
             dense=self.dense,
@@ -122,7 +122,7 @@ class Player:
         began = time.perf_counter()
         owners = {seed: n % world.size for n, seed in enumerate(dict.fromkeys(start.seed for start in starts))}
         rules = EpisodeRules(
-            renders=actor.looks,
+            renders=actor.observes,
             judge=self.judge if rewarded or not self.spec.knows_success else None,
             dense=self.dense and rewarded,
             limits=limits or TimeLimits(),

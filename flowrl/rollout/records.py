@@ -81,7 +81,7 @@ class Judge(Protocol):
 
 @dataclass(frozen=True)
 class Rollout:
-    """The episodes of all ranks, in the order of their starts."""
+    """The episodes of all ranks, in the order of their initial states."""
 
     episodes: list[Episode]
     faulty: list[Episode]  # cut short by a NaN or a diverged simulation; nothing learns from them

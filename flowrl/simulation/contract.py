@@ -32,7 +32,7 @@ class EnvSpec:
     task_count: int = 1
     warnings: tuple[str, ...] = ()  # habits of the env that make results mislead
     step_seconds: float = 0.0  # with its rendering, where that cannot be turned off
-    skips_drawing: bool = True  # where the env has a way to; if not, that way changes what the policy sees
+    skips_rendering: bool = True  # where the env has a way to; if not, that way changes what the policy sees
     instructions: tuple[str, ...] = ()  # all that its episodes may have, where it says
     joint_names: tuple[str, ...] = ()
     units: JointUnits | None = None  # of a servo arm's joints, whose actions are then positions
@@ -59,7 +59,7 @@ class Snapshot:
 class Reset:
     seed: int
     film: bool = False
-    last_look: bool = False  # also render the cameras when the episode is over
+    observes_the_end: bool = False  # also render the cameras when the episode is over
     play_on: bool = False  # success does not end the episode
     blind: bool = False  # the images are not needed, so nothing is rendered
     dense: bool = False  # the env's own rewards count, so success must not forfeit those that would follow

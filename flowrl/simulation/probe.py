@@ -49,8 +49,8 @@ def probe(simulator: Simulator) -> EnvSpec:
     privileged = _privileged(simulator)
     standing_still = np.clip(np.zeros_like(space.low), space.low, space.high)
     info_keys, success_warning = _try_success(simulator, standing_still)
-    if simulator.draws_in_step and _skipping_shows(simulator, env_seeds[0], standing_still):
-        simulator.draw_always()
+    if simulator.renders_in_step and _skipping_shows(simulator, env_seeds[0], standing_still):
+        simulator.render_always()
     step_seconds, render_seconds = _costs(simulator, env_seeds[0], standing_still)
     return EnvSpec(
         cameras={key: image.shape for key, image in images.items()},
@@ -65,7 +65,7 @@ def probe(simulator: Simulator) -> EnvSpec:
         renderer=current_renderer(),
         render_seconds=render_seconds and render_seconds / len(images),
         step_seconds=step_seconds,
-        skips_drawing=simulator.lazy,
+        skips_rendering=simulator.lazy,
         privileged_size=len(privileged),
         task_count=task_count,
         task_names=tuple(simulator.attribute("task_names") or _names_at_reset(simulator, task_count)),
@@ -105,11 +105,11 @@ def _try_success(simulator: Simulator, action: np.ndarray) -> tuple[set[str], st
 def _skipping_shows(simulator: Simulator, seed: int, still: np.ndarray) -> bool:
     """Whether frames that are not rendered change later ones, as with a late camera, or a reward from pixels."""
 
-    def after_two_steps(draw_both: bool) -> list[np.ndarray]:
+    def after_two_steps(render_both: bool) -> list[np.ndarray]:
         simulator.reset(Reset(seed))
         rewards = []
-        for draw in (draw_both, True):
-            simulator.let_draw(draw)
+        for render in (render_both, True):
+            simulator.let_render(render)
             observation, reward, *_ = simulator.env.step(moving.copy())
             rewards.append(reward)
         return [as_vector(rewards), *(image.copy() for image in images_in(observation).values())]
@@ -117,26 +117,26 @@ def _skipping_shows(simulator: Simulator, seed: int, still: np.ndarray) -> bool:
     space: Any = simulator.env.action_space
     moving = np.where(np.isfinite(space.high), (still + space.high) / 2, 1).astype(still.dtype)
     with contextlib.suppress(FloatingPointError):  # which has been reported
-        return not _alike(after_two_steps(draw_both=True), after_two_steps(draw_both=False))
+        return not _alike(after_two_steps(render_both=True), after_two_steps(render_both=False))
     return False
 
 
 def _costs(simulator: Simulator, seed: int, action: np.ndarray) -> tuple[float, float | None]:
     """Seconds for a step and, if the env can leave that out of a step, for rendering all its cameras."""
 
-    def step(draw: bool) -> float:
+    def step(render: bool) -> float:
         simulator.reset(Reset(seed, blind=True))
-        simulator.let_draw(draw and simulator.draws_in_step)
+        simulator.let_render(render and simulator.renders_in_step)
         began = time.perf_counter()
         with contextlib.suppress(FloatingPointError):  # which has been reported
             simulator.env.step(action.copy())
-            if draw and not simulator.draws_in_step:
+            if render and not simulator.renders_in_step:
                 simulator.attribute("observe")()
         return time.perf_counter() - began
 
-    blind = min(step(draw=False) for _ in range(2))
-    drawing = min(step(draw=True) for _ in range(2)) - blind if simulator.lazy else 0
-    return blind, drawing if drawing > _NOISE * blind else None
+    blind = min(step(render=False) for _ in range(2))
+    rendering = min(step(render=True) for _ in range(2)) - blind if simulator.lazy else 0
+    return blind, rendering if rendering > _NOISE * blind else None
 
 
 def _try_seeds(simulator: Simulator, env_seeds: range) -> str | None:

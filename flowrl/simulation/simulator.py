@@ -26,15 +26,15 @@ class Simulator:
 
     It uses these too where the env has them: ``task_description``, ``task``, ``privileged_state()``, ``potential()``,
     and ``render_on_step``, which lets it render only when the policy is queried: by ``observe()`` or, in an env that
-    has ``draws_in_step``, during a chunk's last step.
+    has ``renders_in_step``, during a chunk's last step.
     """
 
     def __init__(self, make_env: EnvFactory) -> None:
         self.env = make_env()
         self._inner = cast(Any, self.env.unwrapped)
         self.lazy = hasattr(self._inner, "render_on_step") and passes_observations(self.env)
-        self.draws_in_step = self.lazy and getattr(self._inner, "draws_in_step", False)
-        self.let_draw(False)
+        self.renders_in_step = self.lazy and getattr(self._inner, "renders_in_step", False)
+        self.let_render(False)
         self.fps = self.env.metadata.get("render_fps") or 30
         self.max_steps = self._limit = 0
         self._generators = GlobalGenerators(0)
@@ -107,8 +107,8 @@ class Simulator:
             else:
                 observation = self._play(command, report)
                 report.physics_seconds = time.perf_counter() - began
-            if not self._done or self._episode.last_look:
-                if self.lazy and not (self.draws_in_step or isinstance(command, Reset) or self._episode.blind):
+            if not self._done or self._episode.observes_the_end:
+                if self.lazy and not (self.renders_in_step or isinstance(command, Reset) or self._episode.blind):
                     observation = self._inner.observe()
                 self._observe(observation, report, buffers)
             if not np.isfinite([report.reward, report.potential, *report.state, *report.privileged]).all():
@@ -129,13 +129,13 @@ class Simulator:
     def _task(self) -> str:
         return str(self.attribute("task", ""))
 
-    def let_draw(self, on: bool) -> None:
+    def let_render(self, on: bool) -> None:
         if self.lazy:
             self._inner.render_on_step = on
 
-    def draw_always(self) -> None:
-        self.let_draw(True)
-        self.lazy = self.draws_in_step = False
+    def render_always(self) -> None:
+        self.let_render(True)
+        self.lazy = self.renders_in_step = False
 
     def close(self) -> None:
         claim_context(self.env)
@@ -166,8 +166,10 @@ class Simulator:
                 self._step += 1
                 report.steps += 1
                 continue
-            if self.draws_in_step:  # an episode's last step cannot be foreseen
-                self.let_draw(not episode.blind and (left == 1 or episode.last_look or self._is_filmed(self._step + 1)))
+            if self.renders_in_step:  # an episode's last step cannot be foreseen
+                self.let_render(
+                    not episode.blind and (left == 1 or episode.observes_the_end or self._is_filmed(self._step + 1))
+                )
             observation, reward, terminated, truncated, info = self.env.step(action.copy())  # which it may edit
             reward = as_number(reward, "reward")
             terminated = as_flag(terminated, "terminated")

@@ -62,8 +62,8 @@ class Envs:
         for slot, command in commands.items():
             if slot not in self._simulators:
                 self._simulators[slot] = self._spare.pop() if self._spare else Simulator(self._make_env)
-                if not self.spec.skips_drawing:
-                    self._simulators[slot].draw_always()
+                if not self.spec.skips_rendering:
+                    self._simulators[slot].render_always()
             if isinstance(command, Reset) and command.saves:
                 if self._can_restore is None:
                     self._can_restore = self._simulators[slot].restores_exactly(seeds.VALIDATION[0])

@@ -34,7 +34,7 @@ def from_env(
     simulator, spec = open_env(build.env_factory(env))
     with closing(simulator):
         require(spec.instruction, "The env has no instruction. Set env.instruction.")
-        stride = (stride or stride_for(count)) if spec.skips_drawing else 1
+        stride = (stride or stride_for(count)) if spec.skips_rendering else 1
         shown = demonstrations(simulator.env, env_seeds, count, aim_error, stride)
         return list(tqdm(shown, "Demonstrating", count, mininterval=2))
 

@@ -12,7 +12,7 @@ from flowrl.simulation.contract import EnvSpec
 
 _LEAST_EFFORT = 0.33  # for a task that always succeeds; one that always fails gets 1 more
 _WINDOW = 3  # iterations
-_KEEPING_STREAM = 8  # of training starts
+_KEEPING_STREAM = 8  # of training initial states
 
 
 class Budget:

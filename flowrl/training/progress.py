@@ -30,12 +30,12 @@ class Progress:
     noise_scale: float = 1.0
     best_iteration: int = 0
     best_success: float = 0.0
-    best_outcomes: list[bool] = field(default_factory=list)  # on the held-out starts
+    best_outcomes: list[bool] = field(default_factory=list)  # on the held-out initial states
     fallbacks: list[int] = field(default_factory=list)
     faulty_streak: int = 0
     faults: dict[str, int] = field(default_factory=dict)
     baseline: Score | None = None
-    baseline_outcomes: list[bool] = field(default_factory=list)  # on the test starts
+    baseline_outcomes: list[bool] = field(default_factory=list)  # on the test initial states
     first_test_seed: int | None = None
     zero_noise: Score | None = None
     zero_noise_outcomes: list[bool] = field(default_factory=list)

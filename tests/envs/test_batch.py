@@ -26,7 +26,7 @@ OWNERS = ("desk=realistic", "randomize=sensible")
 class Scripted:
     """Plays the expert's actions, which aim well on even seeds. It records what it is shown."""
 
-    looks = False
+    observes = False
     threads = 1
 
     def __init__(self, env, bend=lambda actions: actions):

@@ -123,7 +123,7 @@ def test_a_custom_models_identity_covers_its_folders_and_the_code_beside_it(tmp_
 def test_the_judge_gets_the_last_frame_and_success_need_not_end_an_episode(play_on):
     simulator = Simulator(lambda: gymnasium.make("flowrl/SO101Pick-v0"))
     buffers = {f"observation.images.{name}": np.zeros((64, 64, 3), np.uint8) for name in ("front", "wrist")}
-    simulator.execute(Reset(0, last_look=True, play_on=play_on), buffers)
+    simulator.execute(Reset(0, observes_the_end=True, play_on=play_on), buffers)
     script = simulator.env.unwrapped.expert_actions(np.random.default_rng(0))
     opened = script[-1] + [0, 0, 0, 0, 0, 40]
     report = simulator.execute(np.concatenate([script, [script[-1]] * 16, [opened] * 112]), buffers)

@@ -59,8 +59,8 @@ def test_an_episode_ends_inside_a_chunk_at_success_or_the_limit(adapter):
 
 def test_cameras_are_drawn_only_when_the_policy_looks(monkeypatch):
     with EnvPool(lambda: gymnasium.make("flowrl/SO101Pick-v0", disable_env_checker=True), slots=1) as pool:
-        actor, looks, draw = FlowActor(flow(load(None))), [], SO101Env._draw
-        monkeypatch.setattr(SO101Env, "_draw", lambda *arguments: looks.append(1) or draw(*arguments))
+        actor, looks, draw = FlowActor(flow(load(None))), [], SO101Env._render
+        monkeypatch.setattr(SO101Env, "_render", lambda *arguments: looks.append(1) or draw(*arguments))
         (episode,) = evaluate(Player(pool), actor, [0]).episodes
     assert len(looks) == len(episode.executed) < episode.steps / 8
 
@@ -78,7 +78,7 @@ def test_an_actor_that_does_not_look_gets_fresh_state_and_no_picture(monkeypatch
         lambda: gymnasium.make("flowrl/Mapped-v0" if options else "flowrl/SO101Pick-v0", **options), 1
     ) as pool:
         if not options:
-            monkeypatch.delattr(SO101Env, "_draw")
+            monkeypatch.delattr(SO101Env, "_render")
         player, actor = Player(pool), Blind()
         player.play(actor, [Start(0)])
     first, second, *_ = actor.seen

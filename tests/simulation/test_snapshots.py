@@ -19,7 +19,7 @@ from support.toy import toy
 class Wandering:
     """Its actions follow from the seed and the time. It records the simulator's state."""
 
-    looks = False
+    observes = False
     threads = 1
 
     def __init__(self, spec):

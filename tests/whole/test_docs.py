@@ -16,7 +16,7 @@ from flowrl import api
 from support.commands import run_command, stock
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 ENV = ["env.workers=0", "env.batch=2"]
 TRAIN = [*ENV, "train.iterations=1", "train.episodes=8", "eval.episodes=1", "eval.validation_episodes=0"]
 SMALL = {
@@ -47,13 +47,19 @@ class InThisThread(ThreadPoolExecutor):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
-    text, settings, run = page.read_text(), api.settings, subprocess.run
+def test_its_links_lead_somewhere(page):
+    text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
         headings = re.findall("^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_commands_run(page, tmp_path, monkeypatch, capsys):
+    text, settings, run = page.read_text(), api.settings, subprocess.run
 
     def in_this_process(command, **options):
         if "flowrl.train" in command:
@@ -63,7 +69,7 @@ def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     if "flowrl.compare" in text:
-        monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", InThisThread)
+        monkeypatch.setattr("flowrl.commands.compare.ThreadPoolExecutor", InThisThread)
     monkeypatch.setattr("subprocess.run", in_this_process)
     monkeypatch.setattr(api, "settings", lambda *given: settings(*given, *TRAIN, *SMALL["algo=coach"]))
     for before, language, block in re.findall(r"([^\n]*)\s*```(\w+)\n(.*?)```", text, re.DOTALL):
@@ -77,6 +83,7 @@ def test_its_commands_run_and_its_links_lead_somewhere(page, tmp_path, monkeypat
             if "env=twin" in arguments and not Path("twin").exists():  # to-the-arm.md makes one, and runs this
                 continue
             small = [setting for word in (name, *arguments) for setting in SMALL.get(word, [])]
+            small += ["episodes=4"] * ("dir=datasets/desk" in arguments)  # a twin needs a few
             code = run_command(name, [*arguments, *(["--cfg=job"] if ELSEWHERE.search(line) else small)])
             assert code == 0 or (name, code) == ("diff", 1), line
     if page.name == "tutorial.md":

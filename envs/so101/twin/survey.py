@@ -101,7 +101,7 @@ def survey(scene: Scene, task: TaskFile, hints: Mapping[str, Mapping[str, Any]],
 
 
 def _stage(task: TaskFile, poses: Mapping[str, CameraPose], meshes: str | None) -> SO101Env:
-    """An env that is only ever posed and rendered, so its starts do not matter."""
+    """An env that is only ever posed and rendered, so its initial states do not matter."""
     anywhere = Start.model_validate({"x": 0, "y": 0})
     objects = {name: thing.model_copy(update={"start": anywhere}) for name, thing in task.objects.items()}
     staged = task.model_copy(update={"objects": objects, "instruction": ["-"]})

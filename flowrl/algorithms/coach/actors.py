@@ -10,7 +10,7 @@ from flowrl.adapters.base import Adapter
 from flowrl.algorithms.coach.teacher import Teacher, noise_log_prob, teacher_inputs
 from flowrl.algorithms.coach.tuning import EXPLORATION
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Origin, Stored
-from flowrl.rollout.actors import Observations, Recorded, draw_normal
+from flowrl.rollout.actors import Observations, Recorded, sample_normal
 from flowrl.simulation.contract import STATE
 
 
@@ -27,7 +27,7 @@ class Practised:
 class TeacherActor:
     """Plays without rendering. If it `explores`, it records each decision, and abandons retries that are decided."""
 
-    looks = False
+    observes = False
     threads: int | None = 1
 
     def __init__(self, teacher: Teacher, adapter: Adapter, explores: bool) -> None:
@@ -41,7 +41,7 @@ class TeacherActor:
         states = observations.seen[STATE]
         if not self._explores:
             return self._adapter.to_env_units(self._teacher(inputs, residual), states)
-        noise = draw_normal(observations.exploration_generators, residual.shape[1:])
+        noise = sample_normal(observations.exploration_generators, residual.shape[1:])
         residual += noise
         columns = inputs.numpy(), observations.time_used, residual.numpy(), noise_log_prob(noise).tolist()
         actions = self._adapter.to_env_units(self._teacher(inputs, residual), states)
@@ -59,7 +59,7 @@ class TeacherActor:
 class DrivingActor:
     """Plays with a little noise, and stores each observation for the policy to learn from."""
 
-    looks = True
+    observes = True
     threads: int | None = None
 
     def __init__(self, teacher: Teacher, adapter: Adapter, dataset: AggregatedDataset) -> None:
@@ -70,7 +70,7 @@ class DrivingActor:
     def act(self, observations: Observations) -> Recorded[Stored]:
         inputs = teacher_inputs(observations)
         residual = self._teacher.best_residual(torch.from_numpy(inputs))
-        residual += EXPLORATION.driving_noise * draw_normal(observations.exploration_generators, residual.shape[1:])
+        residual += EXPLORATION.driving_noise * sample_normal(observations.exploration_generators, residual.shape[1:])
         chunk = self._teacher(torch.from_numpy(inputs), residual)
         records = self._dataset.store(observations.seen, observations.instructions, inputs, Origin.TEACHER, chunk)
         return Recorded(self._adapter.to_env_units(chunk, observations.seen[STATE]), records)

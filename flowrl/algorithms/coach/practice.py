@@ -24,7 +24,7 @@ from flowrl.base import seeds
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.rollout.records import Episode, Rollout, Start
 
-_STREAM = 7  # of training starts, apart from the policy's
+_STREAM = 7  # of training initial states, apart from the policy's
 
 
 class Practice:
@@ -54,7 +54,7 @@ class Practice:
         self.successes: list[float] = []  # of each round's whole episodes, with the noise
 
     def test(self, rng: np.random.Generator) -> float:
-        """The teacher's success without noise, on new starts."""
+        """The teacher's success without noise, on new initial states."""
         return self._play(self._new_starts(rng, self._episodes), explores=False).success
 
     def begin(

@@ -46,7 +46,9 @@ class Schedule:
                 yield None
         elif self.successes:
             _, last_success = self.successes[-1]
-            can_gain = last_success < PACE.good and _rises(record, PACE.long_window)  # some starts may be out of reach
+            can_gain = last_success < PACE.good and _rises(
+                record, PACE.long_window
+            )  # some initial states may be out of reach
             yield from range(PACE.later_rounds_if_weak if can_gain else PACE.later_rounds)
 
     def expected_rounds(self, iterations: int) -> float:

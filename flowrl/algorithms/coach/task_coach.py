@@ -115,7 +115,7 @@ class TaskCoach:
         world.broadcast(practice.teacher.state_dict().values())
 
     def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
-        """Than the policy, on the same starts and within the same time."""
+        """Than the policy, on the same initial states and within the same time."""
         limits = self.schedule.limits
         actor = TeacherActor(practice.teacher, self._setup.adapter, explores=False)
         played = self._player.play(actor, [episode.start for episode in rollout.episodes], limits=limits)

@@ -11,7 +11,7 @@ import torch
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.policy_gradient import trust_region
 from flowrl.algorithms.policy_gradient.advantages import Estimator
-from flowrl.algorithms.policy_gradient.minibatches import Decisions, draw_minibatches
+from flowrl.algorithms.policy_gradient.minibatches import Decisions, sample_minibatches
 from flowrl.algorithms.policy_gradient.objective import Objective, Totals
 from flowrl.algorithms.policy_gradient.trust_region import SCHEDULES
 from flowrl.algorithms.settings import PolicyGradientConfig
@@ -95,7 +95,7 @@ class Learner:
     ) -> Iterator[Decisions]:
         noisy = len(self.policy.noise.noisy_steps)
         replayed = min(self._train_steps or noisy, noisy)
-        return draw_minibatches(rollout.episodes, advantages, self.config, noisy, replayed, rng)
+        return sample_minibatches(rollout.episodes, advantages, self.config, noisy, replayed, rng)
 
     def _descend(
         self, rollout: Exploration, minibatches: list[Decisions], kl_limit: float, rng: np.random.Generator

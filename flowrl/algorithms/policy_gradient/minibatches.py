@@ -24,7 +24,7 @@ class Decisions(Batch):
     steps: Tensor  # (decisions, S): which noisy steps to replay
 
 
-def draw_minibatches(
+def sample_minibatches(
     episodes: Sequence[Episode],
     advantages: np.ndarray,
     config: PolicyGradientConfig,

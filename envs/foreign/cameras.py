@@ -92,8 +92,8 @@ class Painter:
 class Switch:
     """Stands in for the function with which a simulator renders. While it is off, it repeats the last pictures."""
 
-    def __init__(self, draw: Callable[..., Any]) -> None:
-        self.draw = draw
+    def __init__(self, render: Callable[..., Any]) -> None:
+        self.draw = render
         self.on = True
         self._last: dict[str, Any] = {}
 
