@@ -129,12 +129,14 @@ def test_stock_loads_what_was_saved(folder, tmp_path):
     assert np.abs(stock - base).max() > 0.01
 
 
+@pytest.mark.slow
 def test_the_train_command_takes_it(folder, tmp_path):
     assert run_command("train", toy_arguments(folder, "run", "train.iterations=2")) == 0
     before, after = load(folder).trained(), load(tmp_path / "run").trained()
     assert not any(weight.equal(after[name]) for name, weight in before.items())
 
 
+@pytest.mark.slow
 def test_the_coach_teaches_it_and_stock_lerobot_plays_the_result(folder, tmp_path):
     toy = ["env=gym", "env.id=support.toy:Open-v0", "expert=support.toy:steady", "simulator_state=true"]
     assert run_command("demos", [*toy, "episodes=20", "dir=data"]) == 0

@@ -56,6 +56,7 @@ def test_every_episode_is_counted_and_the_coach_is_logged(whole, tiny):
     assert changed == set(after.trained())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [("env.workers=2",), ("memory.ram_gb=0.00005",)])
 def test_workers_and_the_memory_budget_change_nothing(whole, tiny, tmp_path, settings):
     train(tiny, tmp_path / "run", *SHORT, *settings)
@@ -65,6 +66,7 @@ def test_workers_and_the_memory_budget_change_nothing(whole, tiny, tmp_path, set
         assert max(scalars(tmp_path / "run", "memory/prefixes_disk_gb")) > 0.0002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "call", "number"),
     [
@@ -88,6 +90,7 @@ def test_a_run_goes_on_without_observations_that_were_deleted_or_damaged(whole, 
     assert "6 stored observations are missing" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_stop_is_heard_during_practice_and_loses_nothing(whole, tiny, tmp_path):
     arguments = toy_arguments(tiny, tmp_path / "run", *SHORT, "run.save_every=10")
     start_process(
@@ -98,6 +101,7 @@ def test_a_stop_is_heard_during_practice_and_loses_nothing(whole, tiny, tmp_path
     assert weights(tmp_path / "run") == weights(whole)
 
 
+@pytest.mark.slow
 def test_a_stop_is_heard_during_validation_which_is_then_made_up_for(tiny, tmp_path):
     whole = train(tiny, tmp_path / "whole", *COACH)
     arguments = toy_arguments(tiny, tmp_path / "run", *COACH)
@@ -114,6 +118,7 @@ def test_a_stop_is_heard_during_validation_which_is_then_made_up_for(tiny, tmp_p
         assert scalars(tmp_path / "run", tag) == scalars(tmp_path / "whole", tag)
 
 
+@pytest.mark.slow
 def test_a_nan_loss_is_left_out_of_the_average(tiny, tmp_path, monkeypatch):
     values = iter([1.0, np.nan, 3.0, 5.0] * 4)
     monkeypatch.setattr(LabelLoss, "backward", lambda *_: torch.tensor(next(values)))
@@ -128,6 +133,7 @@ def test_a_backbone_that_cannot_be_trained_is_not_recommended():
     assert "train_backbone" not in schedule.advice(trains_backbone=False, could_train_backbone=False)
 
 
+@pytest.mark.slow
 def test_an_unlucky_test_does_not_cost_the_teacher_its_practice(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(Practice, "test", lambda *_: 0.01)
     train(tiny, tmp_path / "run", *SHORT)
@@ -135,6 +141,7 @@ def test_an_unlucky_test_does_not_cost_the_teacher_its_practice(tiny, tmp_path, 
     assert len(scalars(tmp_path / "run", "loss/labels")) == 3
 
 
+@pytest.mark.slow
 def test_old_observations_are_dropped_without_reading_the_others_again(tiny, tmp_path, monkeypatch):
     monkeypatch.delattr(Experience, "load")
     train(tiny, tmp_path / "run", *SHORT, "algo.keep_iterations=1")
@@ -142,6 +149,7 @@ def test_old_observations_are_dropped_without_reading_the_others_again(tiny, tmp
     assert {file.name[:6] for file in (tmp_path / "run/looks").iterdir()} == {"000002"}
 
 
+@pytest.mark.slow
 def test_two_ranks_teach_what_one_does_and_one_can_go_on(tiny, tmp_path, capsys):
     settings, port = (
         (*SHORT, "env.batch=1", "train.iterations=1", "algo.teach_lr=1e-4", "algo.teach_steps=1"),
@@ -162,6 +170,7 @@ def test_two_ranks_teach_what_one_does_and_one_can_go_on(tiny, tmp_path, capsys)
     assert "missing" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_backbone_is_trained_from_stored_frames(tiny, tmp_path):
     settings = (*SHORT, "algo.train_backbone=true")
     train(tiny, tmp_path / "run", *settings, "train.iterations=1")
@@ -175,6 +184,7 @@ def test_the_backbone_is_trained_from_stored_frames(tiny, tmp_path):
     assert "embed_tokens" not in changed
 
 
+@pytest.mark.slow
 def test_what_is_taught_is_what_stock_lerobot_loads(tmp_path):
     summary = train(save_smolvla(tmp_path / "start", "bfloat16"), tmp_path / "run", *SHORT)
     assert summary["as_trained"]["episodes"] == summary["final"]["episodes"]
@@ -182,6 +192,7 @@ def test_what_is_taught_is_what_stock_lerobot_loads(tmp_path):
     assert json.loads((tmp_path / "out/export.json").read_text())["update"]["relative_error"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "coach", "settings", "advice"),
     [
@@ -203,6 +214,7 @@ def test_a_stall_is_named_with_its_remedy(tiny, adapter, tmp_path, policy, coach
     assert algorithm.advice() is None if advice is None else advice in algorithm.advice()
 
 
+@pytest.mark.slow
 def test_a_coach_that_never_succeeds_does_not_teach(tmp_path):
     stats = unit_stats() | {"action": {"mean": torch.full((2,), -2.0), "std": torch.full((2,), 0.1)}}
     start = save_smolvla(tmp_path / "start", stats=stats)
@@ -210,6 +222,7 @@ def test_a_coach_that_never_succeeds_does_not_teach(tmp_path):
     assert run_command("diff", ["a=start", "b=run"]) == 0
 
 
+@pytest.mark.slow
 def test_no_time_is_spent_on_hopeless_episodes_or_on_a_task_that_is_mastered(tmp_path):
     stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
     settings = ("algo.practice_rounds=null", "algo.practice_noise=0.1", "env.max_steps=500", "train.iterations=4")
@@ -232,6 +245,7 @@ def test_episodes_that_begin_solved_do_not_cut_the_others_short():
     assert schedule.limits.of("") >= 100
 
 
+@pytest.mark.slow
 def test_a_long_task_is_not_cut_short_by_an_easy_one(tmp_path):
     stats = unit_stats() | {"action": {"mean": torch.full((2,), 2.0), "std": torch.full((2,), 0.1)}}
     settings = ("env.id=support.toy:NearAndFar-v0", "algo.practice_noise=0.1", "train.episodes=16")
@@ -242,13 +256,14 @@ def test_a_long_task_is_not_cut_short_by_an_easy_one(tmp_path):
     assert scalars(tmp_path / "run", "train/success") == scalars(tmp_path / "run", "coach/success") == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_check_counts_the_practice_in_its_estimate(tiny, capsys):
     def minutes(*settings):
         assert run_command("check", toy_arguments(tiny, "run", *COACH, "episodes=4", *settings)) == 0
         report = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
         return float(report["Expected time"].split()[0])
 
-    assert minutes("algo.practice_rounds=10000", "algo.practice_episodes=10000") > 100 * (1 + minutes())
+    assert minutes() < 60 < 1000 < minutes("algo.practice_rounds=10000", "algo.practice_episodes=10000")
 
 
 @pytest.fixture(scope="module")
@@ -273,6 +288,7 @@ def test_a_run_without_any_success_stops_early_and_names_the_way_out(hopeless, t
     assert torch.load(tmp_path / "run/last/rl_state.pt")["progress"]["physics_episodes"] == 0
 
 
+@pytest.mark.slow
 def test_from_demonstrations_the_teacher_drives_until_the_policy_can(hopeless, demonstrations, tmp_path, capsys):
     settings = (*SHORT, demonstrations, "algo.teach_steps=40", "algo.teach_lr=0.02", "algo.practice_noise=0.1")
     summary = train(hopeless, tmp_path / "run", *settings, "train.iterations=4", "eval.episodes=12")
@@ -283,6 +299,7 @@ def test_from_demonstrations_the_teacher_drives_until_the_policy_can(hopeless, d
     assert "too rare" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_while_the_teacher_drives_resumes_bit_identical(hopeless, demonstrations, tmp_path):
     settings = (*SHORT, demonstrations, "algo.practice_noise=0.1", "train.iterations=2")
     train(hopeless, tmp_path / "whole", *settings)

@@ -21,6 +21,7 @@ def held_out_losses(run):
     return [event.value for event in EventAccumulator(str(run)).Reload().Scalars("demos/held_out_loss")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
     [("algo.critic_warmup=0", "algo.lr=3e-3", "algo.kl_limit=1000"), IMITATE, (*COACH, "algo.train_backbone=true")],
@@ -38,6 +39,7 @@ def test_with_a_weight_any_algorithm_moves_towards_the_demonstrations(algo, tiny
     assert sideways[100] < sideways[0]
 
 
+@pytest.mark.slow
 def test_neither_the_memory_budget_nor_a_stop_changes_the_weights(tiny, dataset, tmp_path):
     train(tiny, tmp_path / "whole", *dataset, "train.iterations=2")
     for iterations in (1, 2):
@@ -52,6 +54,7 @@ def test_demonstrations_that_do_not_fit_are_refused(tiny, dataset, tmp_path, ref
     assert "needs a demos.dataset" in refused("train", "demos.weight=1")
 
 
+@pytest.mark.slow
 def test_frames_are_thinned_to_the_budget_and_encoded_once_for_all_resumes(tiny, dataset, tmp_path, monkeypatch):
     def stored(run):
         return sum(len(load_file(file)["state"]) for file in (tmp_path / run / "demos").rglob("*.safetensors"))
@@ -71,6 +74,7 @@ def test_a_stop_is_heard_while_they_are_encoded(tiny, dataset, tmp_path):
     assert not list(tmp_path.glob("run/demos/**/*.safetensors"))
 
 
+@pytest.mark.slow
 def test_failed_recordings_are_not_imitated(capsys):
     assert run_command("demos", ["episodes=3", "seed=3", "aim_error=0.02", "dir=data"]) == 0
     short = ["env.workers=0", "train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0", "demos.stride=20"]

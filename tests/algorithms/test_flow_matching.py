@@ -18,3 +18,10 @@ def test_positions_past_an_episodes_end_count_only_if_the_last_action_is_repeate
     loss.add(episode.with_images([3], {"observation.images.top": np.zeros((1, 64, 64, 3), np.uint8)}))
     loss.backward(np.random.default_rng(0))
     assert velocities.grad[0, 0].any(1).tolist() == [True, True, repeats, repeats]
+
+
+def test_times_are_sampled_as_lerobot_samples_them(adapter):
+    loss = FlowMatchingLoss(adapter, Store(adapter.device, MemoryConfig()), batch_size=1, micro_batch_gb=1)
+    _, times = loss._sample_noise(np.random.default_rng(0), 2000)
+    assert 0 < times.min() < times.max() <= 1
+    assert times.mean() == pytest.approx(0.6, abs=0.02)

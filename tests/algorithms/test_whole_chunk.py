@@ -72,6 +72,7 @@ def test_a_check_measures_the_cost_of_whole_chunks(tiny, tmp_path, monkeypatch):
     assert lengths == {6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "taught_by", [["algo.whole_chunk=true"], ["demos.dataset=data", "demos.weight=10"]], ids=["labels", "demos"]
 )

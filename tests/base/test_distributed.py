@@ -19,6 +19,7 @@ from support.processes import command_on_rank, free_port, join_with_card, start_
 CASES = {"odd count": ("ppo", 7, 1), "a rank without episodes": ("grpo", 4, 4), "three groups": ("grpo", 12, 4)}
 
 
+@pytest.mark.slow
 def test_the_update_equals_a_single_process(tiny, tmp_path):
     port = free_port()
     ranks = [start_process(update_on_rank, tiny, CASES, tmp_path, rank, 2, port) for rank in range(2)]
@@ -99,6 +100,7 @@ def test_two_ranks_on_one_card_are_both_refused(cards, code):
     assert [rank.exitcode for rank in ranks] == [code, code]
 
 
+@pytest.mark.slow
 def test_the_coach_and_demonstrations_with_more_ranks_than_episodes(tmp_path):
     assert run_command("demos", ["episodes=2", "dir=demos"]) == 0
     small = ["env.workers=0", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]

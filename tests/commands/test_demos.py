@@ -36,6 +36,7 @@ def columns(folder):
     return table.with_format("numpy")[:]
 
 
+@pytest.mark.slow
 def test_a_function_gives_its_successes_and_a_starter_learns_from_them(tmp_path):
     assert run_command("demos", [*TOY, "expert=my_experts:push", "episodes=5", "dir=data"]) == 0
     table = columns(tmp_path / "data")

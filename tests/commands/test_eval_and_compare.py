@@ -17,6 +17,7 @@ from support.commands import run_command, toy_arguments
 from support.processes import exit_with_command, start_process
 
 
+@pytest.mark.slow
 def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
     arguments = ["baseline=starter", "eval.episodes=8", "eval.videos=1", "env.workers=0", "dir=out"]
     assert run_command("eval", arguments) == 0
@@ -29,6 +30,7 @@ def test_a_policy_paired_with_itself_ties_on_every_start(tmp_path, capsys):
     assert capsys.readouterr().out.count("time to success") == 2
 
 
+@pytest.mark.slow
 def test_compare_reports_and_resumes(tiny, tmp_path, monkeypatch, refused):
     launched, failing = [], ["algo=grpo"]
 
@@ -77,6 +79,7 @@ def test_a_recipe_cannot_change_the_budget_or_reuse_anothers_results(refused):
     assert first.folder != second.folder
 
 
+@pytest.mark.slow
 def test_a_preset_keeps_the_shared_budget_and_a_changed_one_gets_no_stale_results(tmp_path, monkeypatch, refused):
     (preset := tmp_path / "mine/preset/mine.yaml").parent.mkdir(parents=True)
     preset.write_text("# @package _global_\ntrain: {iterations: 99}\n")

@@ -35,6 +35,7 @@ def exported(run, folder, *others):
     return json.loads((folder / "export.json").read_text())
 
 
+@pytest.mark.slow
 def test_an_export_reports_what_stock_loading_keeps(run, tmp_path, monkeypatch):
     monkeypatch.delattr(HfApi, "create_repo")
     report, summary = exported(run, tmp_path / "out"), json.loads((run / "summary.json").read_text())
@@ -76,6 +77,7 @@ def test_an_export_whose_actions_differ_is_not_written(run, tmp_path, monkeypatc
     assert [path.name for path in tmp_path.rglob("*")] == ["out"]
 
 
+@pytest.mark.slow
 def test_an_upload_sends_the_backbone_to_a_repository_of_its_own(run, tmp_path, monkeypatch, refused):
     def commit(_, name, additions, **options):
         for addition in additions:
@@ -113,6 +115,7 @@ def test_a_full_disk_is_one_line_with_the_path(run, refused):
     assert re.fullmatch(r"error: Cannot write .*out/.*model.safetensors: .*too large.*\n", message)
 
 
+@pytest.mark.slow
 def test_export_refusals(run, tiny, tmp_path, refused):
     assert "name the env" in refused("export", f"policy.path={tiny}")
     assert "Add upload=true" in refused("export", f"policy.path={run}", "repo_id=me/pick")

@@ -94,6 +94,7 @@ def test_an_interrupted_or_damaged_cache_is_completed(arguments, tmp_path, monke
     assert "000000 copy.json is no episode's own" in refused("score", *arguments)
 
 
+@pytest.mark.slow
 def test_the_cache_is_keyed_by_the_contents_of_the_model_and_the_data(dataset, robometer, tmp_path):
     def caches(*changes):
         base = ["dataset=data", "reward.path=model", "reward.frames=1", "reward.device=cpu"]
@@ -113,6 +114,7 @@ def test_the_cache_is_keyed_by_the_contents_of_the_model_and_the_data(dataset, r
     assert caches() == 6
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_work_and_give_what_one_does(dataset, robometer_nf4, arguments, tmp_path):
     quantised = [f"dataset={dataset}", f"reward.path={robometer_nf4}", "reward.frames=1", "reward.deterministic=true"]
     for command in (arguments, quantised):

@@ -115,6 +115,7 @@ def test_a_broken_yaml_names_the_cause(tmp_path, refused, content, cause):
     assert cause in refused("train", "--config-dir=mine", "algo=mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

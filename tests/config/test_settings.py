@@ -126,6 +126,7 @@ def test_the_printed_command_runs_elsewhere_for_a_local_env_module_after_a_move(
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
 
+@pytest.mark.slow
 def test_a_disk_without_links_gets_a_whole_run(tiny, tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(1, "Operation not permitted")

@@ -35,6 +35,7 @@ def to(units):
     return lambda joints: arm_units(units).from_radians(arm_units("degrees").to_radians(joints))
 
 
+@pytest.mark.slow
 def test_what_can_be_converted_gives_the_clean_datasets_loss(recorded, picks, warnings):
     clean = loss(recorded)
     assert "Warning" not in warnings()
@@ -62,6 +63,7 @@ def test_another_calibration_is_refused(picks, calibration):
         loss(picks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "setting", "warning"),
     [
@@ -157,6 +159,7 @@ CHANGES = datasets.ONE_EPISODE | {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(list(CHANGES)), min_size=1, max_size=3, unique=True))
 def test_any_dataset_trains_or_is_refused_in_one_line(recorded, tmp_path, names):

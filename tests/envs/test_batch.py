@@ -54,6 +54,7 @@ def outcomes(rollout):
     return [(episode.success, episode.executed, episode.instruction) for episode in rollout.episodes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

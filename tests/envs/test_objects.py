@@ -114,6 +114,7 @@ def cup():
     return mjcf('<geom type="mesh" mesh="cup"/>', '<mesh file="cup.stl"/>')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", [tray, cup])
 def test_a_hollow_mesh_is_hollow(holder):
     file = write(goal=INTO, others={"holder": holder() | {"fixed": True, "start": {"x": 0.18, "y": 0.13}}})

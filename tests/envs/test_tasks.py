@@ -42,6 +42,7 @@ def test_gymnasium_accepts_it(task):
     check_env(gymnasium.make(f"flowrl/{task}-v0").unwrapped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "starts"),
     [("SO101Pick", 200), ("SO101PickColor", 50), ("SO101Place", 50), ("SO101Stack", 50), ("SO101Push", 50)],

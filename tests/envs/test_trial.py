@@ -108,6 +108,7 @@ def things(y):
 goals = st.sampled_from([LIFT, *({"object": "thing", kind: "other"} for kind in ("near", "inside", "on_top_of"))])
 
 
+@pytest.mark.slow
 @settings(max_examples=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(things([-0.08, 0]), things([0.05, 0.15]), goals, mostly(st.just(32), 6, "soon"))
 def test_any_task_file_trains_or_is_refused_in_one_line(thing, other, goal, steps):

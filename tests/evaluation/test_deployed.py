@@ -57,6 +57,7 @@ def test_real_time_chunking_asks_again_when_lerobot_would(adapter):
     np.testing.assert_array_equal(played[:6], [*first[:4], *second[2:4]])
 
 
+@pytest.mark.slow
 def test_the_robustness_report_has_each_disturbance_before_and_after(tmp_path):
     settings = ["baseline=starter", "episodes=1", "env.workers=0", "ranges.camera_angle=45", "ranges.joint_offsets=30"]
     assert run_command("robustness", [*settings, "eval.first_seed=1001", "dir=out"]) == 0

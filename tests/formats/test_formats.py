@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 import torch
 
+from flowrl import api
 from flowrl.checkpoints.locate import starter_folder
 from flowrl.config import build
 from flowrl.config.schema import read_run
 from flowrl.reports.summary import Summary
 from flowrl.rewards.scorer import score_episodes
 from flowrl.rewards.settings import RobometerReward
+from flowrl.simulation.env_files import files_of
+from flowrl.simulation.plugin import plugin_for
 from support.commands import run_command
 
 RUN = [
@@ -41,14 +44,14 @@ def test_a_run_resumes(tmp_path):
     assert (after["progress"]["episodes"], after["learner"]["estimator"]["fits"]) == (8, 2)
 
 
-@pytest.mark.parametrize("_released", ["v1", "v2", "v3"], indirect=True)
+@pytest.mark.parametrize("_released", ["v1", "v2", "v3", "v4"], indirect=True)
 def test_a_run_resumes_from_its_own_settings_and_gets_a_verdict(tmp_path, capsys):
     before = Summary.read(tmp_path / "run")
     assert run_command("train", ["run.dir=run", "run.resume=true", "train.iterations=2"]) == 0
     after = Summary.read(tmp_path / "run")
     assert (after.baseline, after.history[:2]) == (before.baseline, before.history)
     assert (after.train_episodes, after.recommended) == (2 * before.train_episodes, "start")
-    assert not any(read_run(tmp_path / "run").env.limits.values())  # it began without any
+    assert any(read_run(tmp_path / "run").env.limits.values()) == (tmp_path / "run/coach.json").exists()  # since 4
     assert "missing" not in capsys.readouterr().err
 
 
@@ -67,3 +70,14 @@ def test_a_4_bit_robometer_gives_its_exporters_progress(tmp_path):
     (scores,) = score_episodes(build.scorer(RobometerReward(path="nf4", device="cpu")), [clip], ["Pick up the cube."])
     expected = json.loads((tmp_path / "nf4/verification.json").read_text())["progress"]
     assert scores.progress == pytest.approx(expected, abs=0.01)  # bf16 kernels differ between machines
+
+
+@pytest.mark.parametrize(
+    ("_released", "settings"), [("v3", ["env.recordings=desk/recordings"]), ("v4", [])], indirect=["_released"]
+)
+def test_a_twin_is_read_from_where_it_is_now(tmp_path, settings):
+    shutil.copytree(Path(__file__).parent / "v3/desk/recordings", "desk/recordings", dirs_exist_ok=True)
+    env = api.settings("env=twin", *settings, config_dir="desk/twin").env
+    assert {file.parent for file in files_of(env).values()} == {tmp_path / "desk/twin"}
+    recordings = plugin_for(env).demonstrations().recordings({"observation.images.front": (48, 64, 3)}, slice(None))
+    assert [each.episode for each in recordings] == [0, 1, 2, 3]

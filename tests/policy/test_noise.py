@@ -72,3 +72,10 @@ def test_only_executed_actions_count(executed):
 def test_a_step_that_the_policy_lacks_is_refused():
     with pytest.raises(FlowRLError, match="from -3 to 2"):
         build.noise(SmoothConfig(steps=[3]), 3, 4, 2)
+
+
+def test_the_chain_records_the_noise_that_was_played(adapter):
+    policy = flow(adapter, SmoothConfig(steps=[-1]))
+    prefix = adapter.encode(adapter.preprocess(*observations(adapter)))
+    chunk, chain = policy.sample(prefix, torch.randn(3, *policy.latent_shape), torch.randn(3, *policy.eps_shape))
+    torch.testing.assert_close(chain.draw[:, 0], policy.noise.to_modes(chunk))

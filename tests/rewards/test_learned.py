@@ -132,6 +132,7 @@ def test_the_judge_gets_the_last_frame_and_success_need_not_end_an_episode(play_
     assert np.array_equal(buffers["observation.images.wrist"], simulator.env.unwrapped.observe()["pixels"]["wrist"])
 
 
+@pytest.mark.slow
 def test_training_on_a_models_reward_does_not_depend_on_the_envs_success(tiny, tmp_path, capsys):
     def train(name, *others):
         assert run_command("train", toy_arguments(tiny, tmp_path / name, *CUSTOM, *others)) == 0

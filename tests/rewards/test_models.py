@@ -150,6 +150,7 @@ def test_topreward_is_lerobots_log_probability_on_a_fixed_scale(tmp_path):
         assert 0 < ours.progress.min() < ours.progress.max() < 0.9
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_the_envs_success_and_is_a_stock_lerobot_one(tiny, tmp_path, refused, monkeypatch):
     env = [f"policy.path={tiny}", "env=gym", "env.id=support.toy:Toy-v0", "env.workers=0", "side=32"]
     assert run_command("classifier", [*env, "episodes=100", "test_episodes=40", "steps=80", "dir=made"]) == 0

@@ -107,6 +107,7 @@ def test_prefixes_spill_to_disk_unchanged(adapter):
         assert a.equal(b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "report"), [("raise", "KeyError: 'the toy broke'"), ("die", "exit code 7"), ("hang", "hung")]
 )

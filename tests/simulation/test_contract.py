@@ -174,6 +174,7 @@ def test_images_that_would_fill_the_memory_are_refused():
         EnvPool(lambda: gymnasium.make("support.toy:Toy-v0", size=1000), slots=10**6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", ["the run", "a worker"])
 def test_an_envs_own_processes_do_not_outlive_it(tiny, tmp_path, killed):
     (children := tmp_path / "children").mkdir()

@@ -52,6 +52,7 @@ def metaworld():
     return LeRobotSuite("metaworld", {"task": "push-v3"}, look="lean")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make_env", "workers"), [(arm, 0), (arm, 2), (metaworld, 0)])
 def test_an_episode_restored_in_another_slot_goes_on_to_the_last_bit(make_env, workers):
     with EnvPool(make_env, slots=2, workers=workers) as pool:

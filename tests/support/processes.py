@@ -5,7 +5,10 @@ import json
 import multiprocessing
 import os
 import pkgutil
+import runpy
+import shlex
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -17,6 +20,8 @@ from flowrl.base.errors import FlowRLError
 from support.commands import run_command
 from support.models import flow, load
 from support.rollouts import explore, make_learner, update
+
+_PRELOADED = ["flowrl.commands.train", "flowrl.starter.model", "torch._dynamo", "lerobot.scripts.lerobot_eval"]
 
 
 def run_benchmark_sides(file):
@@ -36,10 +41,28 @@ def start_process(function, *arguments):
     """A real process, forked from a server that has paid for the imports once."""
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["flowrl.commands.train", "flowrl.starter.model", "torch._dynamo"])
+    context.set_forkserver_preload(_PRELOADED)
     process = context.Process(target=function, args=arguments)
     process.start()
     return process
+
+
+def forked(command, folder):
+    """As `stock`, without paying for the imports again. It is a script of lerobot's, or one that `python` is given."""
+    folder.mkdir()
+    process = start_process(_run_script, shlex.split(command), folder)
+    process.join()
+    assert process.exitcode == 0
+
+
+def _run_script(words, folder):
+    while "=" in words[0]:
+        os.environ.update([words.pop(0).split("=", 1)])
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.chdir(folder)
+    sys.path[:0] = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    sys.argv = words[1:] if words[0] == "python" else [str(Path(sys.executable).with_name(words[0])), *words[1:]]
+    runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def wait_for(condition, seconds=180):

@@ -41,6 +41,7 @@ def summary(run="run"):
     return json.loads(Path(run, "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_replaced_file_is_refused_on_resuming_and_does_not_reach_an_evaluation(mine, refused):
     Image.new("RGB", (8, 8), "black").save(mine / "desk.png")
     assert "the content of env.desk" in refused("train", *RESUME)
@@ -54,6 +55,7 @@ def test_a_replaced_file_is_refused_on_resuming_and_does_not_reach_an_evaluation
     assert json.loads(Path("edited/export.json").read_text())["before_rl"] != summary()["baseline"]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_in_a_copied_folder_and_without_the_users_files(mine, tmp_path, monkeypatch, capsys):
     baseline = summary()["baseline"]
     (mine / "task.yaml").write_text("# A comment changes nothing.\n" + (mine / "task.yaml").read_text())
@@ -68,6 +70,7 @@ def test_a_run_resumes_in_a_copied_folder_and_without_the_users_files(mine, tmp_
     assert "measured again" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_replaced_dataset_is_refused_and_a_moved_one_is_not(picks, refused):
     assert run_command("train", [*SHORT, f"demos.dataset={picks}", "demos.stride=30", "run.dir=run"]) == 0
     moved = picks.rename("moved")
@@ -76,6 +79,7 @@ def test_a_replaced_dataset_is_refused_and_a_moved_one_is_not(picks, refused):
     assert "the content of demos.dataset" in refused("train", *RESUME)
 
 
+@pytest.mark.slow
 def test_after_an_edit_to_the_envs_code_the_baseline_is_measured_again(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_goal.py").write_text("def met(env): return False\n")
@@ -88,6 +92,7 @@ def test_after_an_edit_to_the_envs_code_the_baseline_is_measured_again(tmp_path,
     assert (summary()["baseline"]["successes"], summary()["recommended"]) == (2, "start")
 
 
+@pytest.mark.slow
 def test_what_file_managers_leave_in_a_run_is_ignored(tiny, tmp_path):
     run = tmp_path / "run"
     run.mkdir()

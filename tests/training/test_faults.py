@@ -49,6 +49,7 @@ def finished(tiny, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "call", "number", "others"),
     [
@@ -84,6 +85,7 @@ def test_a_resumed_run_ends_bit_identical(tiny, tmp_path, uninterrupted, target,
     assert outcome(folder) == uninterrupted
 
 
+@pytest.mark.slow
 def test_the_curves_go_on_when_a_run_resumes_where_the_clock_is_behind(tiny, finished):
     (events,) = finished.glob("events.*")
     events.rename(finished / "events.out.tfevents.4000000000.another-host.77.0")
@@ -91,6 +93,7 @@ def test_the_curves_go_on_when_a_run_resumes_where_the_clock_is_behind(tiny, fin
     assert [event.step for event in EventAccumulator(str(finished)).Reload().Scalars("train/success")] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_more_iterations_are_fine_but_another_model_or_env_is_not(tiny, tmp_path, finished, refused):
     other = save_smolvla(tmp_path / "other", edit=lambda policy, *_: policy.model.state_proj.bias.data.add_(1))
     assert "fingerprint" in refused("train", *arguments(other, finished, "run.resume=true"))
@@ -108,6 +111,7 @@ def test_two_runs_cannot_share_a_folder(tiny, tmp_path, refused):
         assert "Another run" in refused("train", *arguments(tiny, tmp_path / "run", "run.resume=true"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [5_000, 1_000_000, 3_000_000])
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny, finished, refused, monkeypatch, room):
     before = {file: file.read_bytes() for file in (finished / "last").rglob("*.*")}
@@ -131,6 +135,7 @@ class Planted:
         return os.mkdir, ("planted",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "message"), [({"format_version": 99}, "Upgrade flowrl"), (Planted(), "not flowrl's")]
 )
@@ -140,6 +145,7 @@ def test_a_foreign_state_is_refused_and_not_executed(tiny, finished, refused, st
     assert not Path("planted").exists()
 
 
+@pytest.mark.slow
 def test_occasional_faults_are_counted_and_lasting_ones_stop_the_run(tiny, tmp_path, refused):
     assert run_command("train", arguments(tiny, tmp_path / "some", "+env.kwargs={fault:nan_state,every:4}")) == 0
     (count,) = json.loads((tmp_path / "some/summary.json").read_text())["faults"].values()
@@ -150,6 +156,7 @@ def test_occasional_faults_are_counted_and_lasting_ones_stop_the_run(tiny, tmp_p
     assert load(tmp_path / "all").fused
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_trainer_even_a_hung_worker(tiny, tmp_path):
     hang = f"+env.kwargs={{fault:hang,once:{tmp_path / 'hung'}}}"
     process = start_process(run_command, "train", arguments(tiny, tmp_path / "run", "env.workers=2", hang))

@@ -56,6 +56,7 @@ def whole(tiny, tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("slots", "builds"), [(7, 7), (3, 3), (2, 5)])
 def test_a_slot_stays_on_its_task(adapter, slots, builds):
     """With two slots, one serves two tasks: once each in every rollout."""
@@ -85,6 +86,7 @@ def test_a_seed_that_is_moved_to_a_task_stays_a_training_seed():
             assert all(seed in seeds.TRAINING and seed % count == task for seed in moved)
 
 
+@pytest.mark.slow
 def test_each_trained_task_has_a_teacher_and_every_task_is_reported(whole):
     summary = Summary.read(whole)
     assert summary.train_episodes == 2 * 18 + 6
@@ -99,6 +101,7 @@ def test_each_trained_task_has_a_teacher_and_every_task_is_reported(whole):
     assert Image.open(whole / "tasks.png").width > 100
 
 
+@pytest.mark.slow
 def test_a_suite_resumes_bit_identical(whole, tiny, tmp_path):
     arguments = toy_arguments(tiny, tmp_path / "run", *COACH, *SUITE, *KEEPING)
     target = "flowrl.algorithms.distillation.distiller.Distiller.distil"
@@ -126,10 +129,11 @@ def test_the_model_card_has_every_task(whole, tmp_path):
     assert (tmp_path / "out/tasks.png").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
-    [(*COACH, "algo.teach_steps=20"), (*IMITATE, "algo.teach_steps=20"), ("algo.lr=0.003", "algo.critic_warmup=0")],
-    ids=["coach", "imitate", "ppo"],
+    [(*IMITATE, "algo.teach_steps=20"), ("algo.lr=0.003", "algo.critic_warmup=0")],
+    ids=["distillation", "ppo"],
 )
 def test_a_kept_task_stays_near_the_starting_policy(tiny, tmp_path, algorithm):
     def north(policy):

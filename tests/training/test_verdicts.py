@@ -56,6 +56,7 @@ def test_where_nothing_was_gained_it_says_so(tiny, tmp_path, push, capsys):
     assert "No gain was shown" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_other_test_starts_on_resuming_get_a_baseline_of_their_own(tiny, tmp_path, push):
     push(3, 0)
     others = ("eval.first_seed=7000", "eval.episodes=9")
@@ -64,6 +65,7 @@ def test_other_test_starts_on_resuming_get_a_baseline_of_their_own(tiny, tmp_pat
     assert resumed["baseline"] == train(tiny, tmp_path / "fresh", "train.iterations=0", *others)["baseline"]
 
 
+@pytest.mark.slow
 def test_a_summary_is_of_the_test_starts_that_were_asked_for(tiny, tmp_path, push):
     push(3)
     first = train(tiny, tmp_path / "run", "train.iterations=1")
@@ -72,6 +74,7 @@ def test_a_summary_is_of_the_test_starts_that_were_asked_for(tiny, tmp_path, pus
     assert again["baseline"] == first["baseline"] != other["baseline"]
 
 
+@pytest.mark.slow
 def test_best_stays_a_checkpoint_when_validation_is_turned_on_later(tiny, tmp_path, push):
     push(0, 0, 0)
     train(tiny, tmp_path / "run", "train.iterations=3", "eval.validation_episodes=0")
@@ -126,6 +129,7 @@ def test_a_run_in_which_everything_succeeds_ends_early_with_a_video(tmp_path):
     assert (tmp_path / "run/why_it_stopped.gif").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "code"), [("seed=0", 2), ("reward.dense=true", 0), ("train.stop_early=false", 0)])
 def test_ppo_without_a_success_stops_unless_it_has_another_reward(tmp_path, setting, code):
     start = policy_that_moves(tmp_path / "start", -2.0)

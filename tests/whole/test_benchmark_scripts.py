@@ -1,4 +1,4 @@
-"""Every benchmark script, from its first command to its JSON, at a tiny size. CI runs them with `-m benchmark`."""
+"""Every benchmark script, from its first command to its JSON, at a tiny size. CI runs them with `-m slow`."""
 
 import functools
 import json
@@ -12,10 +12,12 @@ import pytest
 
 import fair_start
 import from_recordings
+import hidden_desk
 import run
 import runner
 from flowrl.starter.model import small_smolvla, write_backbone
-from support.commands import run_command, stock
+from support.commands import run_command
+from support.processes import forked
 
 ROOT = Path(__file__).parents[2]
 TINY = {
@@ -45,7 +47,7 @@ CASES = {  # the flags, and where the result has the costs of a run, which are i
     "suite": ("--env=so101 --tasks=so101_pick --keep=so101_push", "coach"),
 }
 MEASUREMENTS = {  # the flags, and a key of the result
-    "drawing": ("--episodes=1", "speedup"),
+    "drawing": ("--episodes=1 --task=reach-v3", "speedup"),
     "practice": (f"{BRIEF} algo.practice_episodes=8 --seeds 0 --test-episodes=1", "physics_steps"),
     "precision": ("--device=cpu", "errors"),
     "robometer": ("--size=tiny --device=cpu", "load the export"),
@@ -84,6 +86,8 @@ def result_of(monkeypatch):
     monkeypatch.setattr(runner, "provenance", dict)
     monkeypatch.setattr(fair_start, "FAIR", (0, 1))
     monkeypatch.setattr(from_recordings, "RECORDINGS", 4)
+    small = {"meshes": None, "image_size": [96, 128]}
+    monkeypatch.setattr(from_recordings, "draw_desk", lambda *given: hidden_desk.draw_desk(*given) | small)
     return result
 
 
@@ -108,7 +112,7 @@ def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_
         runner.Bench(tmp_path, 1).success("test", "eval.videos=0", "eval.first_seed=8")
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
     flags, place = CASES[case]
@@ -117,15 +121,15 @@ def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
     assert (2, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 def test_a_clone_is_set_beside_itself_with_zero_noise(result_of):
     result = result_of("more_demonstrations")
     assert result["clone"]["jerk"] != result["zero_noise"]["jerk"]
 
 
-@pytest.mark.benchmark
+@pytest.mark.slow
 @pytest.mark.parametrize("script", MEASUREMENTS)
 def test_a_measurement(script, tmp_path):
     flags, key = MEASUREMENTS[script]
-    stock(f"python {shlex.quote(str(ROOT / 'benchmarks' / script))}.py {flags} --json=result.json", tmp_path / "out")
+    forked(f"python {shlex.quote(str(ROOT / 'benchmarks' / script))}.py {flags} --json=result.json", tmp_path / "out")
     assert json.loads((tmp_path / "out/result.json").read_text())[key]

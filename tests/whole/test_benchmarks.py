@@ -13,6 +13,7 @@ import time_to_success
 from support.processes import run_benchmark_sides, start_process
 
 
+@pytest.mark.slow
 def test_the_reference_and_flowrl_make_as_many_decisions_and_the_same_gradient():
     # The reference forks its envs, which is not safe in a process that has drawn before.
     process = start_process(run_benchmark_sides, "sides.json")
@@ -22,6 +23,7 @@ def test_the_reference_and_flowrl_make_as_many_decisions_and_the_same_gradient()
     assert figures["gradient_error"] == pytest.approx(0, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeypatch):
     from lerobot.policies.smolvla.modeling_smolvla import VLAFlowMatching
 
@@ -42,6 +44,7 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
     assert counts["reference"][1] > counts["ppo"][1] + 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "brief"),
     [

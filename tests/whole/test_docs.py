@@ -13,7 +13,8 @@ import pytest
 
 import tables
 from flowrl import api
-from support.commands import run_command, stock
+from support.commands import run_command
+from support.processes import forked
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -89,7 +90,7 @@ def test_its_commands_run(page, tmp_path, monkeypatch, capsys):
     if page.name == "tutorial.md":
         command = capsys.readouterr().out.splitlines()[-1]
         assert "lean" in command
-        stock(f"{command} --output_dir=out", tmp_path / "elsewhere")
+        forked(f"{command} --output_dir=out", tmp_path / "elsewhere")
         assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 1
 
 

@@ -35,6 +35,7 @@ def test_ppo_learns_and_its_twin_without_a_learning_rate_does_not(tmp_path):
     assert twin["final"] == twin["baseline"]
 
 
+@pytest.mark.slow
 def test_the_coach_learns_and_its_twin_without_practice_does_not(tmp_path):
     """Teaching alone makes the policy play its typical chunk. Zero noise does that too, so that is the bar."""
     budget = ["train.iterations=3", "train.episodes=48", "algo.teach_steps=30", "eval.episodes=100"]

@@ -13,6 +13,7 @@ from lerobot.configs import parser
 
 from support.commands import run_command, stock
 from support.leader import POSE
+from support.processes import forked
 
 INSTRUCTION = "Pick: the cube, l'été."
 
@@ -37,6 +38,7 @@ def recording(folder):
     return " ".join(f"--dataset.{key}={value}" for key, value in options.items()) + " --play_sounds=false"
 
 
+@pytest.mark.slow
 def test_lerobot_rollout_plays_an_export_with_real_time_chunking(commands, tmp_path):
     deadlines = ("max_observation_age_s", "action_timeout_s", "startup_timeout_s", "action_starvation_grace_s")
     patience = " ".join(f"--inference.{deadline}=600" for deadline in deadlines)
@@ -64,7 +66,7 @@ def test_a_leader_arm_records_in_the_simulator_as_on_a_real_arm(commands, tmp_pa
     robot = shlex.join(flag for flag in shlex.split(commands[0]) if flag.startswith("--robot."))
     leader = "--teleop.type=still_leader --teleop.discover_packages_path=support.leader"
     program = f"PYTHONPATH={shlex.quote(str(Path(__file__).parents[1]))} lerobot-record"
-    stock(f"{program} {robot} {leader} {recording(tmp_path / 'data')}", tmp_path / "elsewhere")
+    forked(f"{program} {robot} {leader} {recording(tmp_path / 'data')}", tmp_path / "elsewhere")
     np.testing.assert_allclose(frames_in(tmp_path / "data")["observation.state"].iloc[-1], list(POSE.values()), atol=2)
     info = json.loads((tmp_path / "data/meta/info.json").read_text())
     assert (info["robot_type"], info["features"]["action"]["names"]) == ("so_follower", list(POSE))

@@ -18,6 +18,7 @@ from flowrl.envs.lerobot.env import LeRobotSuite
 from flowrl.reports.summary import Summary
 from support.commands import run_command, stock
 from support.models import flow, flowrl_actions, load, save_smolvla, stock_actions
+from support.processes import forked
 from support.tasks import CUBE, HERE, write
 from support.toy import Toy, toy
 
@@ -60,6 +61,7 @@ def train(capsys, *arguments):
     return capsys.readouterr().out.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_lerobot_eval_plays_the_trained_policy(tmp_path, capsys):
     run = tmp_path / "l'été 1"
     command = train(
@@ -78,13 +80,14 @@ def test_lerobot_eval_plays_the_trained_policy(tmp_path, capsys):
     assert np.abs(played - base).max() > 0.3
 
 
+@pytest.mark.slow
 def test_lerobot_eval_plays_a_users_task_file(tmp_path, capsys):
     (tmp_path / "my task.yaml").write_text(
         "instruction: Lift the ball.\nsteps: 16\ngoal: [{object: ball, lifted: 0.05}]\n"
         "objects: {ball: {shape: sphere, size: 0.03, start: {x: 0.2, y: 0}}}\n"
     )
     command = train(capsys, "env.task=my task.yaml", "run.dir=run", "train.iterations=0")
-    stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
+    forked(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
     descriptions = json.loads((tmp_path / "elsewhere/out/task_descriptions.json").read_text())
     assert list(descriptions.values()) == ["Lift the ball."]
 
@@ -96,7 +99,7 @@ def test_lerobot_eval_plays_a_suite_of_task_files_from_the_runs_copies(tmp_path,
     command = train(capsys, "env.tasks=[ball.yaml,cube.yaml]", "run.dir=run", "train.iterations=0")
     assert list(Summary.read(tmp_path / "run").final.tasks) == ["ball", "cube"]
     (tmp_path / "ball.yaml").unlink()
-    stock(f"{command} --eval.use_async_envs=false --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
+    forked(f"{command} --eval.use_async_envs=false --eval.recording=true --output_dir=out", tmp_path / "elsewhere")
     ball, cube = (pandas.read_parquet(file) for file in (tmp_path / "elsewhere/out").glob("**/data/*/*.parquet"))
     assert sorted([len(ball), len(cube)]) == [16, 20]  # each has its own time limit
 
@@ -115,7 +118,7 @@ def test_lerobot_train_learns_from_the_demonstrations(tmp_path):
         f"--dataset.root={tmp_path / 'data'}",
     ]
     flags += ["--steps=2", "--batch_size=2", "--num_workers=0", "--output_dir=out", "--trackio.enable=false"]
-    stock(
+    forked(
         shlex.join(["lerobot-train", *flags, "--policy.push_to_hub=false", "--policy.device=cpu"]),
         tmp_path / "elsewhere",
     )
@@ -147,7 +150,7 @@ def test_pusht_through_train_and_lerobot_eval(tmp_path, capsys):
     policy = save_smolvla(tmp_path / "model", sizes=(2, 2), stats=stats)
     arguments = [f"policy.path={policy}", "+policy.cameras={top:observation.image}", "reward.dense=true"]
     command = train(capsys, "env=pusht", "env.max_steps=12", *arguments)
-    stock(f"{command} --output_dir=out --eval.use_async_envs=false", tmp_path / "elsewhere")
+    forked(f"{command} --output_dir=out --eval.use_async_envs=false", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
 
@@ -236,5 +239,7 @@ def test_the_command_runs_for_a_checkpoint_with_real_time_chunking_on(tmp_path):
     config = json.loads((mine / "config.json").read_text())
     (mine / "config.json").write_text(json.dumps(config | {"rtc_config": {"enabled": True}}))
     short = ["env.workers=0", "train.iterations=0", "eval.episodes=1", "eval.validation_episodes=0"]
-    stock(f"{api.train(api.settings('policy.path=mine', *short)).lerobot_command} --output_dir=out", tmp_path / "there")
+    forked(
+        f"{api.train(api.settings('policy.path=mine', *short)).lerobot_command} --output_dir=out", tmp_path / "there"
+    )
     assert (tmp_path / "there/out/eval_info.json").is_file()

@@ -44,6 +44,7 @@ def test_rounding_keeps_a_change_that_is_smaller_than_the_gap_on_average():
     assert rounded[:, 3:].equal(weights[:, 3:].bfloat16())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_run_changes_the_backbones_matrices_and_stock_lerobot_loads_them_exactly(tmp_path, dtype):
     start = save_smolvla(tmp_path / "start", "bfloat16")
@@ -60,6 +61,7 @@ def test_a_run_changes_the_backbones_matrices_and_stock_lerobot_loads_them_exact
     assert json.loads((tmp_path / "out/export.json").read_text())["update"]["relative_error"] == 0
 
 
+@pytest.mark.slow
 def test_a_stop_changes_nothing(tiny, tmp_path):
     settings = (*WITH_LORA, "train.iterations=2")
     train(tiny, tmp_path / "whole", *settings, "run.save_every=1")

@@ -204,3 +204,12 @@ def test_a_nan_gradient_or_a_wild_ratio_never_reaches_the_weights(adapter, fault
     assert unchanged(adapter, before)
     assert update(learner, rollout)["update/steps"] > 0
     assert all(weight.isfinite().all() for weight in adapter.trained().values())
+
+
+@pytest.mark.parametrize("anchor", [0, 1])
+def test_a_learner_resumes_with_the_anchor_that_it_had(tiny, anchor):
+    first, second = (make_learner(flow(load(tiny)), ppo(anchor=anchor, shape_anchor=0)) for _ in range(2))
+    state = first.state_dict()
+    state["anchor"] = state["anchor"] and {name: weight + 1 for name, weight in state["anchor"].items()}
+    second.load_state_dict(state)
+    torch.testing.assert_close(second.state_dict()["anchor"] or {}, state["anchor"] or {})

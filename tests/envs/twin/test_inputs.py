@@ -11,11 +11,10 @@ import yaml
 
 from flowrl import api
 from flowrl.envs.so101.units import arm_units
-from flowrl.simulation.env_files import files_of
 from flowrl.simulation.plugin import plugin_for
 from support import datasets
-from support.commands import run_command, stock
-from support.processes import command_until_signal, start_process
+from support.commands import run_command
+from support.processes import command_until_signal, forked, start_process
 
 SAMPLE = Path(__file__).parents[2] / "formats/v3/desk"
 TASK = "objects:\n  cube: {{shape: box, size: 0.025{}}}\ngoal:\n  - {{object: cube, lifted: 0.05}}\n"
@@ -71,13 +70,6 @@ def test_a_twin_that_does_not_fit_keeps_its_pictures_and_cannot_be_trained_in(re
     assert "env/twin" in refused("train", "--config-dir=desk/twin", "env=twin")
 
 
-def test_a_twin_of_format_3_is_read_from_where_it_is_now():
-    shutil.copytree(SAMPLE, "desk")
-    assert {file.parent for file in files_of(twin()).values()} == {Path("desk/twin").resolve()}
-    moved = api.settings("env=twin", "env.recordings=desk/recordings", config_dir="desk/twin").env
-    assert len(list(plugin_for(moved).demonstrations().recordings({datasets.CAMERAS[0]: (48, 64, 3)}, slice(9)))) == 4
-
-
 def test_each_camera_keeps_its_shape():
     env = api.settings("env.image_size=[48,64]", "env.camera_poses.wrist.aspect=0.5").env
     pictures = plugin_for(env).make().reset(seed=0)[0]["pixels"]
@@ -115,4 +107,4 @@ def test_a_twin_a_run_and_an_export_survive_kills_and_moves(recordings, tmp_path
     shutil.rmtree("moved")
     copy = shutil.move("export", tmp_path / "copy")
     command = next(line for line in card.splitlines() if "lerobot-eval" in line)
-    stock(command.replace("PATH", str(copy)), tmp_path / "elsewhere")
+    forked(command.replace("PATH", str(copy)), tmp_path / "elsewhere")

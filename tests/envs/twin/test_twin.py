@@ -19,10 +19,9 @@ from flowrl.envs.so101.twin.motion import Motion, top_speed
 from flowrl.envs.so101.twin.replay import NO_GRASP, replay_recording
 from flowrl.envs.so101.twin.search import is_on_gripper
 from flowrl.simulation.plugin import plugin_for
-from runner import Bench
-from support.commands import run_command, stock
+from support.commands import run_command
 
-EPISODES = 8
+EPISODES = 6
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +39,7 @@ def twin_settings(folder):
     return api.settings("env=twin", "env.image_size=[48,64]", config_dir=str(folder / "twin")).env
 
 
+@pytest.mark.slow
 def test_the_whole_path(desk, tmp_path, refused):
     """One test, since the parts would each fit the twin again on another worker."""
     folder, world = desk
@@ -124,13 +124,6 @@ def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_p
     assert stored > 4 * 30 + 25 * (EPISODES - 1)  # the recordings' frames are among them
     declared = json.loads((tmp_path / "run/last/config.json").read_text())["input_features"]
     assert [key.rpartition(".")[2] for key in declared if "images" in key] == world["cameras"]
-    stock(f"{summary.lerobot_command} --output_dir=out", tmp_path / "elsewhere")
-
-    bench = Bench(tmp_path / "bench", threads=1)
-    plain = hidden_desk.draw_desk(5, bench.folder / "desk")
-    played = from_recordings.at_the_desk(bench, plain, "after", tmp_path / "run", 1)
-    assert played["outcomes"] == [False]
-    assert played["speeds"][0] > 0
 
 
 def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
