@@ -95,9 +95,14 @@ def fresh_folder(path: str | None, parent: str, name: str) -> Path:
                 return folder
     folder = Path(str(path)).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    others = sorted(names_in(folder) - {_STAGE} - _half_moved(folder))
-    require(not others, f"{folder} is not empty: it has {first_few(others)}. Choose another dir.")
+    require_empty(folder)
     return folder
+
+
+def require_empty(folder: Path) -> None:
+    """What a `staged` command left when it was killed does not count."""
+    others = sorted(names_in(folder) - {_STAGE} - _half_moved(folder)) if folder.exists() else []
+    require(not others, f"{folder} is not empty: it has {first_few(others)}. Choose another dir.")
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from flowrl.checkpoints.cameras import is_placeholder, match_cameras
 from flowrl.checkpoints.dataset import TrainingData, dataset_stats
 from flowrl.checkpoints.groot import GrootProcessors
 from flowrl.checkpoints.locate import locate, read_json
-from flowrl.checkpoints.processors import Processors, Stats, as_tensors, take_embedded_stats
+from flowrl.checkpoints.processors import Processors, Stats, take_embedded_stats, usable_stats
 from flowrl.checkpoints.tensors import write_tensors
 from flowrl.checkpoints.weights import install, merge_peft_adapter, read_weights
 
@@ -77,7 +77,7 @@ class Checkpoint:
         config.device = device.type  # lerobot fails on an index
         processors = (GrootProcessors if config.type == "groot" else Processors).load(folder, config, embedded)
         rename_map = processors.rename_map
-        given = as_tensors(dataset_stats(stats)) if stats else {}
+        given = usable_stats(dataset_stats(stats)) if stats else {}
         fresh = {rename_map.get(key, key): value for key, value in given.items()}
         with_stats = processors.stats | fresh
         names = match_cameras(list(config.image_features), env_cameras, cameras or {}, rename_map, with_stats)

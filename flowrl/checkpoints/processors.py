@@ -15,7 +15,7 @@ from lerobot.processor import (
     UnnormalizerProcessorStep,
     create_transition,
 )
-from lerobot.utils.constants import OBS_STATE
+from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor
 
 from flowrl.base.errors import FlowRLError, require
@@ -28,6 +28,8 @@ _SPREADS = {
     "QUANTILES": ("q01", "q99"),
     "QUANTILE10": ("q10", "q90"),
 }
+_FLAT = 1e-8
+_STILL_ACTION = 1e-3  # of the largest spread
 _REMEDY = "Set policy.stats to the folder or hub id of the dataset that the policy was trained on."
 
 
@@ -42,8 +44,17 @@ def take_embedded_stats(weights: dict[str, Tensor], config: Any) -> Stats:
     return stats
 
 
-def as_tensors(stats: Mapping[str, Mapping[str, Any]]) -> Stats:
-    return {key: {name: torch.tensor(value).float() for name, value in column.items()} for key, column in stats.items()}
+def usable_stats(of_a_dataset: Mapping[str, Mapping[str, Any]]) -> Stats:
+    """A number that never varied gets a spread, or the least noise in it would blow up. An action still stays put."""
+    stats = {
+        key: {name: torch.tensor(each).float() for name, each in column.items()} for key, column in of_a_dataset.items()
+    }
+    for key, column in stats.items():
+        for first, second in (pair for pair in _SPREADS.values() if set(pair) <= column.keys()):
+            spread = column[second] - (0 if second == "std" else column[first])
+            filler = (spread <= _FLAT) * spread.max() * (_STILL_ACTION if key == ACTION else 1)
+            column[second] = column[second] + filler
+    return stats
 
 
 @dataclasses.dataclass
@@ -120,11 +131,11 @@ class Processors:
                     f"{where} have {len(spread)} entries, not {feature.shape[0]}. {_REMEDY}",
                 )
                 require((low + high).isfinite().all(), f"{where} are not finite. {_REMEDY}")
-                flat = (spread.flatten() <= 1e-8).nonzero().flatten().tolist()
+                flat = (spread.flatten() <= _FLAT).nonzero().flatten().tolist()
                 require(
                     not flat,
                     f"{where} have zero variance in dimensions {flat}, which freezes an action and blows up a state. "
-                    "Set policy.stats to a dataset, or an edited stats.json, in which they vary.",
+                    f"{_REMEDY}",
                 )
 
     def _renamers(self) -> list[Any]:

@@ -20,6 +20,7 @@ from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.errors import require
+from flowrl.base.files import fresh_folder, require_empty, staged
 from flowrl.config import build
 from flowrl.config.commands import DemosConfig
 from flowrl.data.trajectory import Trajectory
@@ -39,7 +40,7 @@ def run(config: DemosConfig) -> Path:
     name = re.sub(r"[^\w.-]+", "_", plugin_for(env_config).name())
     root = Path(config.dir or f"datasets/{name}").expanduser()
     repo_id = config.repo_id or f"local/{name}"
-    require(not root.exists(), f"{root} exists. Choose another dir.")
+    require_empty(root)
     simulator, spec = open_env(build.env_factory(env_config))
     with closing(simulator):
         for warning in spec.warnings:
@@ -62,12 +63,14 @@ def run(config: DemosConfig) -> Path:
         if config.simulator_state:
             features[OBS_ENV_STATE] = {"dtype": "float32", "shape": (spec.privileged_size,), "names": None}
         robot = "so_follower" if joints else None
-        dataset = LeRobotDataset.create(repo_id, round(spec.fps), features, root, robot, config.videos)
-        try:
-            all_shown = tqdm(itertools.chain([first], shown), "Recording", config.episodes, unit="episode")
-            successes = sum(_add(dataset, demonstration) for demonstration in all_shown)
-        finally:
-            dataset.finalize()  # without it, the episodes that were saved cannot be read
+        with staged(fresh_folder(str(root), "datasets", name)) as partial:
+            partial.rmdir()  # lerobot makes it
+            dataset = LeRobotDataset.create(repo_id, round(spec.fps), features, partial, robot, config.videos)
+            try:
+                all_shown = tqdm(itertools.chain([first], shown), "Recording", config.episodes, unit="episode")
+                successes = sum(_add(dataset, demonstration) for demonstration in all_shown)
+            finally:
+                dataset.finalize()
     print(f"Recorded {config.episodes} episodes, {successes} of them successful, as {repo_id} in {root}")
     require(
         successes or config.aim_error, f"The expert never succeeded, so {root} shows only failures. Check the task."

@@ -5,7 +5,7 @@ from dataclasses import replace
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import seeds
 from flowrl.base.errors import require
-from flowrl.base.files import fresh_folder, write_atomically
+from flowrl.base.files import fresh_folder, staged, write_atomically
 from flowrl.base.rates import rate
 from flowrl.config import build
 from flowrl.config.commands import RobustnessConfig
@@ -61,7 +61,8 @@ def run(config: RobustnessConfig) -> Robustness:
                 outcomes = evaluate(build.evaluation_player(pool, config.reward), actor, env_seeds).outcomes
             report.success.setdefault(kind, {})[name] = rate(outcomes)
             print(f"{name}, {kind}: {rate(outcomes)}", flush=True)
-            write_atomically(folder / "robustness.json", report.as_dict())
-    report.plot(folder / "robustness.png")
+    with staged(folder) as partial:
+        write_atomically(partial / "robustness.json", report.as_dict())
+        report.plot(partial / "robustness.png")
     print(f"The results and their plot: {folder}")
     return report

@@ -74,7 +74,9 @@ def test_a_check_measures_the_cost_of_whole_chunks(tiny, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "taught_by", [["algo.whole_chunk=true"], ["demos.dataset=data", "demos.weight=10"]], ids=["labels", "demos"]
+    "taught_by",
+    [["algo.whole_chunk=true"], ["demos.dataset=data", "demos.weight=10", "demos.units=as_recorded"]],
+    ids=["labels", "demos"],
 )
 def test_stock_lerobot_plays_what_was_taught_to_the_end_of_the_chunk(tiny, tmp_path, taught_by):
     """The toy's policy executes 4 of its 6 positions."""

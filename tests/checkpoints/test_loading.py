@@ -267,6 +267,16 @@ def test_unusable_stats_are_refused_and_a_dataset_mends_them(tmp_path, same_as_t
     same_as_tiny(tmp_path / "saved")
 
 
+def test_the_dataset_that_a_refusal_asks_for_is_not_refused_for_a_joint_that_never_moved(tmp_path):
+    flat = {
+        key: column | {"std": column["std"] * (torch.arange(len(column["std"])) > 0)}
+        for key, column in unit_stats().items()
+    }
+    (tmp_path / "stats.json").write_text(json.dumps(flat, default=torch.Tensor.tolist))
+    actions = flowrl_actions(load(save_smolvla(tmp_path / "model", stats=flat), stats=str(tmp_path / "stats.json")))
+    assert np.ptp(actions[..., 0]) < 0.02 < 0.5 < np.ptp(actions[..., 1]) < 20
+
+
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [

@@ -1,3 +1,7 @@
+import json
+import signal
+from pathlib import Path
+
 import numpy as np
 import pytest
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -85,3 +89,15 @@ def test_a_starter_needs_a_dataset_and_a_backbone_that_fit(refused):
     assert run_command("demos", [*TOY, "expert=my_experts:push", "episodes=1", "dir=data"]) == 0
     assert "only 1 episodes" in refused("starter", "dataset=data", "episodes=2")
     assert "for this robot" in refused("starter", "dataset=data", "backbone=starter")
+
+
+def test_a_recording_that_was_stopped_leaves_no_half_dataset_and_runs_again(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "flowrl.commands.demos.sum",
+            lambda episodes: next(episodes) and signal.raise_signal(signal.SIGINT),
+            raising=False,
+        )
+        assert run_command("demos", ["episodes=2", "dir=data"]) == 130
+    assert run_command("demos", ["episodes=1", "dir=data"]) == 0
+    assert json.loads(Path("data/meta/info.json").read_text())["total_episodes"] == 1

@@ -159,5 +159,5 @@ def test_auc_counts_the_pairs_that_are_in_order(successes, failures):
 
 def test_the_best_threshold_lies_in_the_gap_and_unlabelled_episodes_give_none():
     scores = [Scores(np.array([1, peak, 0]), None) for peak in (0.01, 0.02, 0.04, 0.3)]
-    assert separation(scores, [False, False, True, True], 0.5)["best_threshold"] == pytest.approx(0.03)
+    assert separation(scores, [False, False, True, True], 0.5).best_threshold == pytest.approx(0.03)
     assert separation(scores, [None] * 4, 0.1).as_dict().keys() == {"threshold", "called_successes"}

@@ -1,6 +1,7 @@
 """Every episode is checked, and one bad reading decides nothing."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from flowrl.base.errors import FlowRLError
 from flowrl.data.agreement import possible_units
 from flowrl.data.episodes import check_against, check_episodes, check_positions
 from flowrl.data.recordings import open_dataset, read_trajectories
+from flowrl.envs.so101.twin.fit import _speed_limit
 from flowrl.envs.so101.twin.motion import Motion, first_pose, top_speed
+from flowrl.envs.so101.twin.replay import Outcome
 from flowrl.envs.so101.units import arm_units
 
 DEGREES = arm_units("degrees")
@@ -69,3 +72,11 @@ def test_lost_frames_are_no_speed(episodes):
 def test_an_encoders_ticks_tell_degrees_from_shares_of_the_range(episodes, units, tick):
     counts = np.cumsum(np.random.default_rng(0).integers(-3, 4, (2000, 6)), axis=0)
     assert possible_units([replace(episodes[0], states=np.float32(counts * tick + 20))]) == [units]
+
+
+def test_a_yank_in_a_failed_recording_or_after_a_success_sets_no_limit(episodes):
+    calm = Motion.of(episodes[0], DEGREES)
+    yanked = replace(calm, angles=np.vstack([calm.angles, calm.angles[::-4]]))
+    replayed = Outcome(SimpleNamespace(actions=calm.commands), None)
+    limit = _speed_limit([calm, yanked, yanked], [replayed, replayed, Outcome(None, "It missed.")])
+    assert limit == top_speed(calm.angles) < top_speed(yanked.angles) / 2

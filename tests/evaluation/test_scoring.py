@@ -14,7 +14,7 @@ def test_wilson_intervals():
 def test_the_paired_test_counts_only_disagreements():
     policy, baseline = np.array([[1] * 5 + [0] + [1] * 30, [0] * 5 + [1] + [1] * 30], dtype=bool)
     assert paired_test(policy, baseline).as_dict() == {"gained": 5, "lost": 1, "p_value": pytest.approx(14 / 64)}
-    assert paired_test(policy, policy)["p_value"] == 1
+    assert paired_test(policy, policy).p_value == 1
 
 
 def test_jerk_is_the_third_derivative_across_chunks():
@@ -27,5 +27,6 @@ def test_a_summary_has_time_to_success_and_each_task():
         return Episode(Start(0), 0, task, success=success, executed=[steps], actions=[np.zeros((steps, 1))])
 
     summary = Evaluation([episode("a", True, 10), episode("a", True, 30), episode("b", False, 99)], 10).summary()
+    summary = summary.as_dict()
     assert (summary["successes"], summary["episodes"], summary["seconds_to_success"]) == (2, 3, 2)
     assert {task: each["successes"] for task, each in summary["tasks"].items()} == {"a": 2, "b": 0}

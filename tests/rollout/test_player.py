@@ -68,7 +68,7 @@ def test_cameras_are_drawn_only_when_the_policy_looks(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"gym_id": "flowrl/SO101Pick-v0"}], ids=["our env", "through env=gym"])
 def test_an_actor_that_does_not_look_gets_fresh_state_and_no_picture(monkeypatch, options):
     class Blind:
-        looks, threads, seen = False, 1, ()
+        observes, threads, seen = False, 1, ()
 
         def act(self, observations):
             self.seen += (observations,)

@@ -48,7 +48,7 @@ def pool_of(kind, habits, **options):
 class Reflex:
     """Its actions depend on the picture and the state, so any misreading of them shows."""
 
-    looks, threads = True, 1
+    observes, threads = True, 1
 
     def act(self, observations):
         shade = observations.seen["observation.images.top"].mean((1, 2, 3)) / 255
@@ -57,7 +57,7 @@ class Reflex:
 
 
 class Scripted:
-    looks, threads = False, 1
+    observes, threads = False, 1
 
     def __init__(self, pushes):
         self._chunk = np.repeat(np.float32(pushes)[:, None], 2, axis=1)
@@ -140,7 +140,7 @@ def test_a_wrapper_that_changes_the_pictures_is_not_bypassed():
             return observation | {"pixels": {name: 0 * image for name, image in observation["pixels"].items()}}, *rest
 
     class Still(Scripted):
-        looks, brightness = True, ()
+        observes, brightness = True, ()
 
         def act(self, observations):
             self.brightness += (observations.seen["observation.images.front"].max(),)

@@ -31,7 +31,7 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
 
     calls, denoise, observe = [], VLAFlowMatching.denoise_step, SO101Env._observation
     monkeypatch.setattr(VLAFlowMatching, "denoise_step", lambda *a, **k: calls.append("stock") or denoise(*a, **k))
-    monkeypatch.setattr(SO101Env, "_observation", lambda env, draw: calls.append(draw) or observe(env, draw))
+    monkeypatch.setattr(SO101Env, "_observation", lambda env, render: calls.append(render) or observe(env, render))
     settings, counts = ["train.iterations=1", "train.episodes=2", "env.batch=2", "noise.calibration_episodes=2"], {}
     for method in ("ppo", "reference"):
         calls.clear()
