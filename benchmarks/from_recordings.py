@@ -1,7 +1,8 @@
 """From an owner's recordings alone to a better policy at their desk, which flowrl never sees."""
 
 import json
-from dataclasses import dataclass
+import shlex
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
 from hidden_desk import draw_desk, record
-from runner import TEST_SEED, Bench, Result, cost, figures, percent, summary_of
+from runner import TEST_SEED, Bench, Result, cost, figures, on_test_seeds, percent, summary_of
 
 RECORDINGS = 30
 PAN_AXIS = np.array([0.0388353, 0, 0])
@@ -80,14 +81,16 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int)
     start = bench.flowrl("starter", f"start{suffix}", *cloning)
     training = ["algo=coach", *kind.training, f"policy.path={start}", f"seed={seed}"]
     run = bench.flowrl("train", f"run{suffix}", *twin, *training)
+    cap, limits = as_the_card_says(bench.folder / "twin")
+    unlimited = (cap, "env.limits.table_force=null", "env.limits.joint_speed=null")  # which favours the alternatives
     played = {
-        "after": at_the_desk(bench, world, f"after{suffix}", run, count),
-        "before": at_the_desk(bench, world, f"before{suffix}", start, count),
-        "zero_noise": at_the_desk(bench, world, f"zero_noise{suffix}", start, count, zero_noise=True),
+        "after": at_the_desk(bench, f"after{suffix}", run, count, cap, *limits, hold=5),
+        "before": at_the_desk(bench, f"before{suffix}", start, count, *unlimited),
+        "zero_noise": at_the_desk(bench, f"zero_noise{suffix}", start, count, *unlimited, zero_noise=True),
     }
     going_on = [f"backbone={start}"] if size == "small" else []
     mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
-    played["replay_clone"] = at_the_desk(bench, world, f"replays{suffix}", mixed, count)
+    played["replay_clone"] = at_the_desk(bench, f"replays{suffix}", mixed, count, *unlimited)
 
     summary = summary_of(run)
     units = SO101Env(**world).units
@@ -104,8 +107,25 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int)
         | {name: spread(each["speeds"]) for name, each in played.items()},
         "table_force": {name: spread(each["forces"]) for name, each in played.items()},
         "episodes_that_press": {name: sum(force > 3 for force in each["forces"]) for name, each in played.items()},
+        "gentleness": {name: each["gentleness"] for name, each in played.items()},
         "cost": cost(run),
     }
+
+
+def through_lerobot_rollout(bench: Bench, seed: int = 1, episodes: int = 60) -> Result:
+    """After `from_recordings`, with its --dir: the card's rate in the twin, and that of the card's own command."""
+    test = (*on_test_seeds(episodes), "eval.zero_noise=false", "env.workers=0")
+    export = bench.flowrl("export", "export", f"policy.path={bench.folder / 'run'}", *test)
+    command = next(
+        line for line in (export / "README.md").read_text().splitlines() if line.startswith("lerobot-rollout")
+    )
+    attempts = bench.folder / "attempts"
+    flags = ["--strategy.discover_packages_path=flowrl.attempts", "--strategy.type=attempts", "--dataset.video=false"]
+    flags += [f"--strategy.first_seed={TEST_SEED}", f"--dataset.num_episodes={episodes}", f"--dataset.root={attempts}"]
+    bench.lerobot("rollout", f"{command} {shlex.join(flags)} --dataset.repo_id=local/rollout_twin", export)
+    outcomes = [each.success for each in read_trajectories(open_dataset(str(attempts), "dataset"))]
+    card = json.loads((export / "export.json").read_text())
+    return {"seed": seed, "card": card["stock"], "card_before": card["before_rl"], "rollout": figures(outcomes)}
 
 
 def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
@@ -136,41 +156,37 @@ def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
 
 
 def at_the_desk(
-    bench: Bench, world: dict[str, Any], name: str, policy: Path, count: int, zero_noise: bool = False
-) -> dict[str, list]:
-    """Each episode's outcome, top joint speed and force on the table.
+    bench: Bench, name: str, policy: Path, count: int, *settings: str, zero_noise: bool = False, hold: float = 0
+) -> dict[str, Any]:
+    """Each episode's outcome and strain. Nothing stops the arm, but a success counts only within any limits.
 
     A small policy is played by lerobot's own loader and sampling. lerobot would run the real backbone in bf16, which
     most CPUs emulate at a seventh of the speed, so that is played by flowrl's forward pass, with the same weights.
     """
 
     def play() -> dict[str, Any]:
-        desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *bench.machine]
+        desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *settings, *bench.machine]
         config = cli.parse("eval", [*desk, f"policy.path={policy}"])
         with build.pool(config.env) as pool:
             adapter = build.adapter(config.policy, pool.spec)
             stock = StockPolicy.of(adapter)
             actor = StockActor(stock, adapter, zero_noise) if stock.in_fp32 else FlowActor.of(adapter, zero_noise)
-            episodes = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + count)).episodes
-        env = SO101Env(**world)
-        speeds, forces = zip(
-            *(strain(env, each.start.seed, np.concatenate(each.actions)) for each in episodes), strict=True
-        )
-        return {"outcomes": [each.success for each in episodes], "speeds": speeds, "forces": forces}
+            played = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + count), hold_seconds=hold)
+        return {
+            "outcomes": played.outcomes.tolist(),
+            "speeds": [each.strain.joint_speed for each in played.episodes],
+            "forces": [each.strain.table_force for each in played.episodes],
+            "gentleness": asdict(played.summary().gentleness),
+        }
 
     return bench.remember(f"{name}_{count}", play)
 
 
-def strain(env: SO101Env, seed: int, actions: np.ndarray) -> tuple[float, float]:
-    """The top joint speed, in degrees a second, and the most newtons on the table, each kept up for three steps."""
-    env.render_on_step = env.render_on_reset = False
-    env.reset(seed=seed)
-    states, forces = [], []
-    for action in actions:
-        states.append(env.step(action)[0]["agent_pos"])
-        forces.append(float(env.table_force()))
-    held = np.lib.stride_tricks.sliding_window_view(forces, 3).min(1)
-    return top_speed(env.units.to_radians(np.array(states))), float(held.max())
+def as_the_card_says(twin: Path) -> tuple[str, list[str]]:
+    """The settings that give the desk's arm the twin's cap, and hold it to the twin's limits."""
+    fitted = yaml.safe_load((twin / "env/twin.yaml").read_text())
+    cap = f"env.desk.max_relative_target={fitted['desk']['max_relative_target']}"
+    return cap, [f"env.limits.{name}={value}" for name, value in fitted["limits"].items()]
 
 
 def spread(values: list[float]) -> dict[str, float]:

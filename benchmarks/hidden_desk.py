@@ -1,7 +1,9 @@
 """Draws an owner's desk from a seed, and records a person at it. Nothing in flowrl is tuned on what is drawn here."""
 
+import contextlib
 import json
 import shutil
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ _ARM_COLORS = [(0.92, 0.92, 0.9), (1, 0.82, 0.12), (0.95, 0.45, 0.1), (0.55, 0.3
 _THING_COLORS = [(0.8, 0.12, 0.1), (0.1, 0.2, 0.75), (0.12, 0.55, 0.25), (0.85, 0.3, 0.6), (0.1, 0.6, 0.6)]
 
 
-def draw_desk(seed: int, folder: Path) -> dict[str, Any]:
+def draw_desk(seed: int, folder: Path, frame: list[int] = FRAME) -> dict[str, Any]:
     """Writes the true world to `folder`, as `env=desk`, and returns its settings. The owner knows `owner.yaml`."""
     rng = np.random.default_rng([2026, seed])
     (folder / "env").mkdir(parents=True, exist_ok=True)
@@ -72,7 +74,7 @@ def draw_desk(seed: int, folder: Path) -> dict[str, Any]:
         "delay": int(rng.integers(1, 4)),
         "friction": rng.uniform(0.7, 1.1),
     }
-    world = {"task": str(folder / "task.yaml"), "image_size": FRAME, "meshes": str(folder / "arm/so101_new_calib.xml")}
+    world = {"task": str(folder / "task.yaml"), "image_size": frame, "meshes": str(folder / "arm/so101_new_calib.xml")}
     world |= {"cameras": list(cameras), "camera_poses": cameras, "desk": desk}
     (folder / "env/desk.yaml").write_text(json.dumps({"defaults": ["so101_pick", "_self_"]} | world, indent=2))
     return world
@@ -141,12 +143,29 @@ class Person:
         self.succeeded = False
 
     def put_the_block_in_the_box(self) -> None:
-        env, rng, rest = self._env, self._rng, self._hand.copy()
+        rng, rest = self._rng, self._hand.copy()
         opened = rng.uniform(0.6, 0.85)
         self._play(np.tile(rest, (rng.integers(40, 80), 1)), wobble=0)
         if rng.uniform() < SECOND_TRIES:
             self._grasp(opened, too_high=0.028)
-        yaw = self._grasp(opened)
+        self._carry(self._grasp(opened), opened, rest)
+        self._play(np.tile(rest, (rng.integers(5, 20), 1)), wobble=0)
+
+    def take_over(self) -> None:
+        """From wherever a policy has left the arm and the block, until the block is in the box."""
+        env, rng = self._env, self._rng
+        opened = rng.uniform(0.6, 0.85)
+        axes = env.data.body("gripper").xmat
+        yaw = np.arctan2(axes[3], axes[0])
+        for _ in range(2):
+            if env.pads_touching("block") < 2:
+                if self._hand[1] > -1.2:  # unless it is still folded: up first
+                    self._strokes((self._pose([*env.grasp_point()[:2], 0.09], yaw, opened), 14))
+                yaw = self._grasp(opened, too_high=0.028 * (rng.uniform() < SECOND_TRIES))
+        self._carry(yaw, opened)
+
+    def _carry(self, yaw: float, opened: float, rest: np.ndarray | None = None) -> None:
+        env, rng = self._env, self._rng
         rim = 2 * env.extents["box"].half[2]
         drop = env.middle("box")[:2] + rng.normal(0, 0.006, 2)
         bearing = np.arctan2(drop[1], drop[0]) + rng.normal(0, 0.1)
@@ -155,13 +174,14 @@ class Person:
         self._strokes((lifted, 20), (self._pose([*drop, carry], bearing, self._hand[-1]), 30))
         self._strokes((self._pose([*drop, low], bearing, self._hand[-1]), 12))
         self._strokes((self._pose([*drop, low], bearing, opened), 12))
-        self._strokes((self._pose([*drop, carry + 0.02], bearing, opened), 14), (rest, 40))
-        self._play(np.tile(rest, (rng.integers(5, 20), 1)), wobble=0)
+        away = (self._pose([*drop, carry + 0.02], bearing, opened), 14)
+        self._strokes(*([away] if rest is None else [away, (rest, 40)]))
 
     def _grasp(self, opened: float, too_high: float = 0.0) -> float:
         env, rng = self._env, self._rng
-        middle, axes = env.middle("block"), env.data.body("block").xmat
-        yaw = np.arctan2(axes[3], axes[0]) + rng.normal(0, 0.06)
+        middle, axes = env.middle("block"), env.data.body("block").xmat.reshape(3, 3)
+        side = axes[:, int(abs(axes[2, 0]) > 0.7)]  # it may have been knocked over, or round
+        yaw = (np.arctan2(side[1], side[0]) + np.pi / 4) % (np.pi / 2) - np.pi / 4 + rng.normal(0, 0.06)
         aside = env.extents["block"].half[0] - 0.0105  # only one jaw moves
         aim = middle[:2] + rng.normal(0, 0.002, 2) - aside * np.array([np.cos(yaw), np.sin(yaw)])
         height = max(0.012, middle[2] + rng.normal(0, 0.002)) + too_high
@@ -203,35 +223,43 @@ class Person:
         self._hand = path[-1]
 
 
-def record(world: dict[str, Any], seed: int, episodes: int, root: Path) -> None:
-    """As video, with only the columns that `lerobot-record` writes. A failed episode is recorded again."""
-    env, rng = SO101Env(**world), np.random.default_rng([2027, seed])
+@contextlib.contextmanager
+def new_dataset(env: SO101Env, root: Path, columns: dict[str, Any] | None = None) -> Iterator[LeRobotDataset]:
+    """As video, with the columns that `lerobot-record` writes, and these."""
     joints = {"dtype": "float32", "shape": (6,), "names": list(env.joint_names)}
-    camera = {"dtype": "video", "shape": (*world["image_size"], 3), "names": ["height", "width", "channels"]}
-    features = {"observation.state": joints, "action": joints}
-    features |= {f"observation.images.{name}": dict(camera) for name in world["cameras"]}
+    features = {"observation.state": joints, "action": joints} | (columns or {})
+    for name, space in env.observation_space["pixels"].items():
+        camera = {"dtype": "video", "shape": space.shape, "names": ["height", "width", "channels"]}
+        features[f"observation.images.{name}"] = camera
     partial = root.with_name(f"{root.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     encoding = {"rgb_encoder": RGBEncoderConfig("h264", preset="veryfast", crf=24), "encoder_threads": 1}
     encoding |= {"streaming_encoding": True, "encoder_drop_on_full": False}
     dataset = LeRobotDataset.create("local/desk", 30, features, partial, "so_follower", **encoding)
-    env.render_on_step = env.render_on_reset = False
-    for _ in trange(episodes, desc="Recording"):
-        person = None
-        while not (person and person.succeeded):
-            start = int(rng.integers(2_000_000, 10_000_000))
-            env.reset(seed=start)
-            person = Person(env, world, rng)
-            person.put_the_block_in_the_box()
-        observation, shown = env.reset(seed=start)[0], np.inf
-        for action in person.actions:
-            if np.abs(env.data.qpos - shown).max() > 3e-4:  # or the last pictures still hold
-                observation, shown = env.observe(), env.data.qpos.copy()
-            images = {f"observation.images.{name}": image for name, image in observation["pixels"].items()}
-            dataset.add_frame(
-                images | {"observation.state": observation["agent_pos"], "action": action, "task": INSTRUCTION}
-            )
-            observation = env.step(action)[0]
-        dataset.save_episode()
+    yield dataset
     dataset.finalize()
     partial.rename(root)
+
+
+def record(world: dict[str, Any], seed: int, episodes: int, root: Path) -> None:
+    """A failed episode is recorded again."""
+    env, rng = SO101Env(**world), np.random.default_rng([2027, seed])
+    env.render_on_step = env.render_on_reset = False
+    with new_dataset(env, root) as dataset:
+        for _ in trange(episodes, desc="Recording"):
+            person = None
+            while not (person and person.succeeded):
+                start = int(rng.integers(2_000_000, 10_000_000))
+                env.reset(seed=start)
+                person = Person(env, world, rng)
+                person.put_the_block_in_the_box()
+            observation, shown = env.reset(seed=start)[0], np.inf
+            for action in person.actions:
+                if np.abs(env.data.qpos - shown).max() > 3e-4:  # or the last pictures still hold
+                    observation, shown = env.observe(), env.data.qpos.copy()
+                images = {f"observation.images.{name}": image for name, image in observation["pixels"].items()}
+                dataset.add_frame(
+                    images | {"observation.state": observation["agent_pos"], "action": action, "task": INSTRUCTION}
+                )
+                observation = env.step(action)[0]
+            dataset.save_episode()

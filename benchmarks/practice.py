@@ -85,7 +85,7 @@ class WatchedPractice(Practice):
             raise Finished(self)
 
     def _passes_its_test(self) -> bool:
-        actor = TeacherActor(self.teacher, self._adapter, explores=False)
+        actor = TeacherActor(self.teacher, self._adapter, self._player.spec.guard, explores=False)
         failures = 0
         for block in itertools.batched(seeds.VALIDATION[: self.test_episodes], 25):
             played = self._player.play(actor, list(map(Start, block)), limits=self._schedule.limits)

@@ -1,10 +1,11 @@
 """The demo policy on `so101_pick`, trained without the coach."""
 
-from runner import Bench, Result, cost, figures, own_evaluation, run
+from runner import Bench, Result, cost, figures, on_test_seeds, own_evaluation, run
 
 RECIPES = {
     "imitate": ("algo=imitate",),
     "ppo": ("algo=ppo",),
+    "unprivileged": ("algo=ppo", "algo.privileged=false"),
     "grpo": ("algo=grpo",),
     "reinflow": ("algo=ppo", "noise=reinflow"),
     "sde": ("algo=ppo", "noise=sde"),
@@ -14,7 +15,7 @@ RECIPES = {
 
 def recipes(bench: Bench, recipe: str = "ppo", seed: int = 0) -> Result:
     """One of the recipes that `recipes.py` lists, scored by `lerobot-eval`."""
-    settings = [*RECIPES[recipe], f"seed={seed}"]
+    settings = [*RECIPES[recipe], f"seed={seed}", *on_test_seeds(200)]
     if recipe == "classifier":
         settings.append(f"reward.path={bench.flowrl('classifier', 'judge', 'env=so101_pick', *bench.machine)}")
     trained = bench.flowrl("train", recipe, *settings)

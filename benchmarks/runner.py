@@ -64,6 +64,12 @@ class Bench:
         tasks = json.loads((self.folder / name / "eval_info.json").read_text())["per_task"]
         return [success for task in tasks for success in task["metrics"]["successes"]]
 
+    def lerobot(self, name: str, command: str, folder: Path) -> None:
+        """Run one of its commands in that folder."""
+        self._once(
+            name, f"cd {shlex.quote(str(folder))} && {shlex.quote(str(Path(sys.executable).parent))}/{command}", []
+        )
+
     def own_pass(self, name: str, *settings: str, episodes: int, zero_noise: bool = False) -> list[bool]:
         """The outcomes of the policy that `flowrl.train` would take from these `settings`, by flowrl's forward pass.
 
@@ -160,7 +166,7 @@ def cost(run: Path) -> dict[str, Any]:
 
 def own_evaluation(run: Path) -> dict[str, Any]:
     summary = summary_of(run)
-    return {name: summary[name] for name in ("baseline", "zero_noise", "final")}
+    return {name: summary[name] for name in ("baseline", "zero_noise", "final", "over_zero_noise")}
 
 
 def provenance() -> dict[str, Any]:

@@ -23,7 +23,7 @@ STACK = str(file_of_task("so101_stack"))
 
 def pick(bench: Bench, seed: int = 0, moved: bool = False) -> Result:
     """The demo policy through the coach's defaults. --moved has other cameras and physics than it was cloned with."""
-    run = bench.flowrl("train", "coach", "algo=coach", f"seed={seed}", *MOVED * moved)
+    run = bench.flowrl("train", "coach", "algo=coach", f"seed={seed}", *on_test_seeds(200), *MOVED * moved)
     after = bench.lerobot_eval("after", "coach", run / "last", 200)
     result = {"scene": "moved" if moved else "usual", "seed": seed, "after": percent(after)}
     return result | {"coach": cost(run) | figures(after), "own_evaluation": own_evaluation(run)}

@@ -1,6 +1,6 @@
 """Many SO-101 episodes without rendering, stepped together by `mujoco.rollout`.
 
-One `SO101Env` sets each episode up. From there on it is a row of an array, and Python runs once for many steps of all
+One `SO101Env` sets each episode up. From there on it is a row of an array, and Python runs once for all
 rows. `mujoco.rollout` does not return the solver's last answer, from which the env begins its next step. So the two
 agree to the solver's tolerance, and not to the last bit. In return a row is its episode's whole state.
 """
@@ -22,9 +22,9 @@ from mujoco.rollout import Rollout
 from flowrl.envs import ShowInstruction
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
-from flowrl.envs.so101.limits import STEPS_IN_A_ROW, is_over
+from flowrl.envs.so101.limits import STEPS_IN_A_ROW, is_over, joint_speed
 from flowrl.envs.so101.model import SUBSTEPS
-from flowrl.envs.so101.servos import follow
+from flowrl.envs.so101.servos import capped, follow
 from flowrl.envs.so101.suite import SO101Suite
 from flowrl.envs.so101.tasks.goals import HOLD_STEPS, privileged_state
 from flowrl.envs.so101.units import JOINTS
@@ -151,31 +151,12 @@ class ArmBatch:
         """Arrays are (episodes, steps, ...)."""
         rows = self._rows[slots]
         count = angles.shape[1]
-        fixtures = np.broadcast_to(rows["fixtures"][:, None], (len(slots), count, rows["fixtures"].shape[1]))
-        controls = np.concatenate([self._pass_on(rows, angles), fixtures], axis=2).repeat(SUBSTEPS, axis=1)
-        physics = np.empty((*controls.shape[:2], rows["physics"].shape[1]))
-        readings = np.empty((*controls.shape[:2], rows["readings"].shape[1]))
-        self._rollout.rollout(
-            [self._episodes[slot][1].model for slot in slots.tolist()],
-            self._datas,
-            np.ascontiguousarray(rows["physics"]),
-            controls,
-            control_spec=_PARTS.mjSTATE_CTRL | _FIXTURES,
-            nstep=controls.shape[1],
-            state=physics,
-            sensordata=readings,
-            chunk_size=1,
-            skip_checks=True,
-        )
-        # After a warning, as when it diverges, MuJoCo repeats the state, so the time stands still.
-        diverged = (np.diff(physics[..., 0], prepend=rows["physics"][:, :1]) <= 0)[:, SUBSTEPS - 1 :: SUBSTEPS]
-        physics = physics[:, SUBSTEPS - 1 :: SUBSTEPS]
-        readings = readings[:, SUBSTEPS - 1 :: SUBSTEPS]
-
+        physics, readings, diverged = self._simulate(slots, rows, angles)
         layout = Layout(self._names, readings, rows["sizes"][:, None], target)
         held_for = _in_a_row(self._goal.is_met(layout), rows["held_for"])
         velocities = physics[..., 1 + self._env.model.nq :]
-        over_for = _in_a_row(is_over(self._env.limits, velocities, table_force(readings)), rows["over_for"])
+        over = is_over(self._env.limits, joint_speed(velocities), table_force(readings))
+        over_for = _in_a_row(over, rows["over_for"])
         steps = rows["step"][:, None] + np.arange(1, count + 1)
         ends = diverged | (held_for >= HOLD_STEPS) | (over_for >= STEPS_IN_A_ROW) | (steps >= rows["limit"][:, None])
         last = np.arange(len(slots)), np.where(ends.any(1), ends.argmax(1), count - 1)
@@ -184,15 +165,39 @@ class ArmBatch:
             rows[name] = values[last]
         self._rows[slots] = rows
 
-    def _pass_on(self, rows: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        """`Servos.pass_on`, for many episodes and steps."""
-        commands = np.concatenate([rows["commands"], angles + rows["offsets"][:, None]], axis=1)
-        rows["commands"] = commands[:, angles.shape[1] :]
-        arrivals = rows["commands"].shape[1] + np.arange(angles.shape[1]) - rows["delay"][:, None]
-        targets = commands[np.arange(len(rows))[:, None], arrivals]
-        for arrived in targets.swapaxes(0, 1):
-            arrived[:] = rows["targets"] = follow(rows["targets"], arrived, self._env.servos.backlash)
-        return targets
+    def _simulate(self, slots: np.ndarray, rows: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, ...]:
+        """After each step: the physics, the readings, and whether it has diverged. The cap needs each step's joints."""
+        models = [self._episodes[slot][1].model for slot in slots.tolist()]
+        physics = np.empty((angles.shape[1], len(rows), SUBSTEPS, rows["physics"].shape[1]))
+        readings = np.empty((*physics.shape[:3], rows["readings"].shape[1]))
+        state = np.ascontiguousarray(rows["physics"])
+        for step, commands in enumerate(angles.swapaxes(0, 1)):
+            targets = self._pass_on(rows, commands, state[:, 1 : 1 + len(JOINTS)])
+            self._rollout.rollout(
+                models,
+                self._datas,
+                state,
+                np.hstack([targets, rows["fixtures"]])[:, None].repeat(SUBSTEPS, axis=1),
+                control_spec=_PARTS.mjSTATE_CTRL | _FIXTURES,
+                nstep=SUBSTEPS,
+                state=physics[step],
+                sensordata=readings[step],
+                chunk_size=1,
+                skip_checks=True,
+            )
+            state = physics[step, :, -1].copy()
+        # After a warning, as when it diverges, MuJoCo repeats the state, so the time stands still.
+        diverged = physics[:, :, -1, 0] <= physics[:, :, -2, 0]
+        return physics[:, :, -1].swapaxes(0, 1), readings[:, :, -1].swapaxes(0, 1), diverged.T
+
+    def _pass_on(self, rows: np.ndarray, commands: np.ndarray, angles: np.ndarray) -> np.ndarray:
+        """`Servos.pass_on`, for many episodes."""
+        sent = capped(commands + rows["offsets"], angles, self._env.cap)
+        on_the_way = np.concatenate([rows["commands"], sent[:, None]], axis=1)
+        rows["commands"] = on_the_way[:, 1:]
+        arrived = on_the_way[np.arange(len(rows)), -1 - rows["delay"]]
+        rows["targets"] = follow(rows["targets"], arrived, self._env.servos.backlash)
+        return rows["targets"]
 
     def _reports(self, slots: list[int], steps_before: np.ndarray, target: str) -> dict[int, Report]:
         rows = self._rows[slots]
@@ -201,15 +206,15 @@ class ArmBatch:
         privileged = privileged_state(
             layout, self._goal.place(layout), rows["held_for"], self._goal.other_state(layout)
         )
-        outcomes = rows[["step", "limit", "held_for", "done", "faulty"]].tolist()
+        outcomes = rows[["step", "limit", "held_for", "over_for", "done", "faulty"]].tolist()
         errors = np.array(
             [scene.errors[step] for (_, scene), step in zip(episodes, rows["step"].tolist(), strict=True)]
         )
         states = self._env.units.from_radians(rows["physics"][:, 1 : 1 + len(JOINTS)] - errors)
         reports = {}
-        for number, (step, limit, held_for, done, faulty) in enumerate(outcomes):
+        for number, (step, limit, held_for, over_for, done, faulty) in enumerate(outcomes):
             command, scene = episodes[number]
-            success = held_for >= HOLD_STEPS
+            success = held_for >= HOLD_STEPS and over_for < STEPS_IN_A_ROW
             reports[slots[number]] = Report(
                 steps=step - int(steps_before[number]),
                 reward=float(success),

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from flowrl.envs.so101.photographs import read_photo
-from flowrl.envs.so101.settings import Desk
+from flowrl.envs.so101.settings import MAKERS_TORQUE, Desk
 from flowrl.envs.so101.units import JOINTS
 
 # No object of a task has a slash in its name.
@@ -34,12 +34,22 @@ def adapt_arm(spec: mujoco.MjSpec, desk: Desk) -> None:
         joint.range = min(joint.range[0], rest - _PAST_THE_REST), max(joint.range[1], rest + _PAST_THE_REST)
 
 
-def set_servo_response(model: mujoco.MjModel, stiffness: Any, damping: Any) -> None:
-    """Each is one number or six. All damping is in the joint, so it and the torque limit set the top speed."""
-    model.actuator_gainprm[:, 0] = stiffness
-    model.actuator_biasprm[:, 1] = np.negative(stiffness)
-    model.actuator_biasprm[:, 2] = 0
-    model.dof_damping[: len(JOINTS)] = damping
+def set_servos(model: mujoco.MjModel, stiffness: Any, damping: Any, torque: float) -> None:
+    """Turn the maker's servos into others. Stiffness and damping are each one number or six, as in `Desk`."""
+    share = torque / MAKERS_TORQUE
+    in_the_joint = model.dof_damping[: len(JOINTS)]
+    model.actuator_forcerange *= share
+    if stiffness is None:  # the maker's controller, on a weaker motor
+        model.actuator_gainprm *= share
+        model.actuator_biasprm *= share
+    else:
+        model.actuator_gainprm[:, 0] = stiffness
+        model.actuator_biasprm[:, 1] = np.negative(stiffness)
+        model.actuator_biasprm[:, 2] = 0
+        in_the_joint[:] = damping
+    # The torque over the joint's damping is its top speed. To keep that, some damping moves under the torque's limit.
+    model.actuator_biasprm[:, 2] -= (1 - share) * in_the_joint
+    in_the_joint *= share
 
 
 def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "front") -> None:

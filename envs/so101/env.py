@@ -3,6 +3,7 @@
 import functools
 import math
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,19 +20,22 @@ from flowrl.envs.so101 import scene
 from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
 from flowrl.envs.so101.expert import trajectory
 from flowrl.envs.so101.extents import Extent, measure
+from flowrl.envs.so101.guard import ArmGuard
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
-from flowrl.envs.so101.limits import STEPS_IN_A_ROW, is_over
+from flowrl.envs.so101.limits import Gauge, cap_for, joint_speed
 from flowrl.envs.so101.model import FPS, SUBSTEPS, build_scene
 from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomizer
 from flowrl.envs.so101.replays import read_replays, retarget
+from flowrl.envs.so101.servos import capped
 from flowrl.envs.so101.settings import NO_LIMITS, Desk, Limits, Randomization
 from flowrl.envs.so101.tasks.goals import HOLD_STEPS, privileged_state
 from flowrl.envs.so101.tasks.task import Task
 from flowrl.envs.so101.tasks.task_file import TaskFile
 from flowrl.envs.so101.tasks.trial import try_task
 from flowrl.envs.so101.units import JOINTS, arm_units
+from flowrl.simulation.contract import Strain
 from flowrl.simulation.settings import height_and_width
 
 HOME = np.array([0.0, -0.55, 0.35, 1.45, 0.0, 0.3])
@@ -105,7 +109,10 @@ class SO101Env(gymnasium.Env):
         """How many initial states the last reset passed over, because they met the goal."""
         self.stage = 0
         """How many of the task's goals have been reached, where it has several in order."""
-        self._held_for = self._over_for = 0  # steps in a row in which the goal has held, and the limits have not
+        self._held_for = 0  # steps in a row in which the goal has held
+        self._gauge = Gauge(self.limits)
+        self._past: deque[np.ndarray] = deque(maxlen=self._desk.camera_lag)  # of qpos, the oldest first
+        self._shown = mujoco.MjData(self.model) if self._desk.camera_lag else self.data
         # Looking a part up costs as much as a physics step, so these views are made once.
         self._gripper = self.data.body("gripper")
         self._controls = self.data.ctrl
@@ -115,6 +122,13 @@ class SO101Env(gymnasium.Env):
         self._bodies = {name: self.data.body(name) for name in names}
 
         self.units = arm_units(units)
+        self.cap = cap_for(self.model, self._desk, self.limits)
+        """How far each command may be from its joint, in radians."""
+        self.guard = None
+        if self.limits != Limits(None, None):
+            moved = {name for stage in self.definition.file.stages for each in stage for name in each.object}
+            lowest = min(2 * self.extents[name].half[2] for name in moved)
+            self.guard = ArmGuard(self.model, self._desk, self.limits, self.units, lowest)
         low, high = self.units.from_radians(self.model.jnt_range[: len(JOINTS)].T)
         self.action_space = spaces.Box(low, high)
         slack = (high - low) / 4  # joint limits are soft
@@ -155,7 +169,9 @@ class SO101Env(gymnasium.Env):
                 break
             self.solved_starts += 1
         self.servos.hold(self._angles)
-        self._held_for = self._over_for = 0
+        self._held_for = 0
+        self._gauge = Gauge(self.limits)
+        self._past.clear()
 
     def try_task(self) -> list[str]:
         """Refuses a user's task that cannot be done, and returns any warnings about it. Reset afterwards."""
@@ -192,7 +208,9 @@ class SO101Env(gymnasium.Env):
         action = np.asarray(action)
         if action.shape != (len(JOINTS),) or not math.isfinite(sum(action.tolist())):
             raise ValueError(f"An action is {len(JOINTS)} finite joint positions, not {action!r}.")
-        self._controls[:] = self.servos.pass_on(self.units.to_radians(action))  # MuJoCo clamps it to the joint ranges
+        command = capped(self.units.to_radians(action), self._angles - self.servos.offsets, self.cap)
+        self._controls[:] = self.servos.pass_on(command)  # MuJoCo clamps it to the joint ranges
+        self._past.append(self.data.qpos.copy())
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
         if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
@@ -200,11 +218,20 @@ class SO101Env(gymnasium.Env):
         if self._held_for >= HOLD_STEPS and self.stage < len(self.definition.file.then):
             self.stage += 1
             self._held_for = 0
-        success = self._held_for >= HOLD_STEPS
-        if self.limits.joint_speed or self.limits.table_force is not None:
-            self._over_for = self._over_for + 1 if is_over(self.limits, self.data.qvel, self.table_force()) else 0
-        terminated = success or self._over_for >= STEPS_IN_A_ROW
+        self._gauge.note(float(joint_speed(self.data.qvel)), float(self.table_force()))
+        success = self._held_for >= HOLD_STEPS and not self.strain.broke_a_limit
+        terminated = success or self.strain.broke_a_limit
         return self._observation(self.render_on_step), float(success), terminated, False, {"is_success": success}
+
+    @property
+    def strain(self) -> Strain:
+        """Of this episode, which may go on after its end, as on a real arm."""
+        return self._gauge.strain
+
+    @property
+    def max_relative_target(self) -> list[float] | None:
+        """The cap, as lerobot takes it."""
+        return None if self.cap is None else self.units.spans(self.cap).tolist()
 
     def play(self, actions: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, bool, bool]]:
         """Without rendering. After each action: the joints, whether the episode has succeeded, and whether it ends."""
@@ -258,6 +285,7 @@ class SO101Env(gymnasium.Env):
         self._controls[:] = self._angles[:] = self.units.to_radians(joints) + self.servos.offsets
         self.data.qvel[:] = 0
         self.servos.hold(self._angles)
+        self._past.clear()
         mujoco.mj_forward(self.model, self.data)
 
     @property
@@ -327,13 +355,23 @@ class SO101Env(gymnasium.Env):
         return self.units.from_radians(self.servos.read(self._angles))
 
     def _render(self, sizes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
-        return {name: self._randomizer.recolor(name, self._view(name, *size)) for name, size in sizes.items()}
+        data = self._as_the_cameras_show_it()
+        return {name: self._randomizer.recolor(name, self._view(data, name, *size)) for name, size in sizes.items()}
 
-    def _view(self, camera: str, height: int, width: int) -> np.ndarray:
+    def _as_the_cameras_show_it(self) -> mujoco.MjData:
+        if not self._past:
+            return self.data
+        self._shown.qpos[:] = self._past[0]
+        self._shown.mocap_pos[:] = self.data.mocap_pos
+        self._shown.mocap_quat[:] = self.data.mocap_quat
+        mujoco.mj_fwdPosition(self.model, self._shown)
+        return self._shown
+
+    def _view(self, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
         photo = self._desk.backgrounds.get(camera)
         if photo is None or self._randomizer.dressed:
-            return self.renderer.render(self.model, self.data, camera, height, width)
-        return self.renderer.render_over(self.model, self.data, camera, _background(photo, height, width))
+            return self.renderer.render(self.model, data, camera, height, width)
+        return self.renderer.render_over(self.model, data, camera, _background(photo, height, width))
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from flowrl.base.errors import require
 from flowrl.envs.so101 import scene
 from flowrl.envs.so101.cameras import CameraPose, aim_cameras
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import adapt_arm, furnish, set_servo_response
+from flowrl.envs.so101.desk import adapt_arm, furnish, set_servos
 from flowrl.envs.so101.layout import add_sensors
 from flowrl.envs.so101.randomize import prepare
 from flowrl.envs.so101.settings import Desk, Randomization
@@ -52,8 +52,7 @@ def build_scene(
 
     model = spec.compile()
     scatter(model, clutter, len(clutter), np.random.default_rng(0), desk.workspace)
-    if desk.stiffness is not None:
-        set_servo_response(model, desk.stiffness, desk.damping)
+    set_servos(model, desk.stiffness, desk.damping, desk.torque)
     is_object = np.isin(model.body_rootid, [model.body(name).id for name in names])
     model.geom_friction[:, 0] *= desk.friction
     model.body_mass[is_object] *= desk.mass

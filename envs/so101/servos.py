@@ -1,4 +1,4 @@
-"""Between the policy and the joints: wrong zeros, noisy readings, backlash and late commands."""
+"""Between the policy and the joints: lerobot's cap, wrong zeros, noisy readings, backlash and late commands."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flowrl.envs.so101.units import JOINTS
+
+
+def capped(commands: np.ndarray, angles: np.ndarray, cap: np.ndarray | None) -> np.ndarray:
+    """As lerobot's `max_relative_target` leaves them, for one episode or for many."""
+    return commands if cap is None else np.minimum(np.maximum(commands, angles - cap), angles + cap)
 
 
 def follow(targets: np.ndarray, arrived: np.ndarray, backlash: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from flowrl.simulation.settings import EnvConfig, height_and_width
 from flowrl.simulation.units import UNITS
 
 WORKSPACE = [[-0.05, -0.13], [0.32, 0.22]]  # of the arm and the included tasks
+MAKERS_TORQUE = 3.35  # N m, in arm.xml
 type PerJoint[T] = Annotated[list[T], Len(6, 6)]
 type OneOrPerJoint[T] = T | PerJoint[T]
 Corner = Annotated[list[Annotated[float, within(-2, 2)]], Len(2, 2)]
@@ -50,6 +51,13 @@ class Desk:
     """N m per radian: one number, or six. Unset, it is the maker's model, which hardly yields."""
     damping: OneOrPerJoint[Annotated[float, within(0, 100)]] = 0.6
     """N m s per radian: one number, or six. It is read only with stiffness."""
+    torque: Annotated[float, within(0.1, MAKERS_TORQUE)] = 1.9
+    """N m at which a servo stalls. The default is the 7.4 V one's. The jaw gets about half, as lerobot allows it."""
+    max_relative_target: OneOrPerJoint[Annotated[float, within(0.1, 1000)]] | None = None
+    """lerobot's cap on a command's distance from its joint, in degrees: one number, or six. Unset, it is what
+    the joints need to reach limits.joint_speed, if that is set."""
+    camera_lag: Annotated[int, within(0, 30)] = 0
+    """Steps by which the images are older than the joint readings."""
     backlash: Annotated[float, within(0, 10)] = 0.0
     """The degrees by which a command has to reverse before the joint follows."""
     delay: Annotated[int, within(0, 30)] = 0

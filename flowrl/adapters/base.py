@@ -152,6 +152,12 @@ class Adapter(ABC):
         self.checkpoint.processors.anchor_relative_actions(torch.from_numpy(states).to(self.device))
         return self.postprocess(chunk.to(self.device))
 
+    @torch.no_grad()
+    def from_env_units(self, actions: np.ndarray, states: np.ndarray) -> Tensor:
+        """The reverse of that, on the CPU."""
+        batch = self.preprocess({OBS_STATE: states}, ["-"] * len(states), actions.astype(np.float32))
+        return self.target(batch)[..., : self.action_size].cpu()
+
     def unfreeze_backbone(self) -> None:
         for module in self._backbone().values():
             module.requires_grad_(True)

@@ -24,7 +24,7 @@ class PolicyGradientConfig(AlgoConfig):
     lr: Share = 4e-4
     """With a KL target, this is only where the step size starts."""
     kl_target: KLTarget = 0.025
-    """How far an iteration moves the policy, per element. With noise=sde, it is 0.0005. Unset, lr stays as it is."""
+    """How far an iteration moves the policy, per element. noise=sde takes 0.4 of it. Unset, lr stays as it is."""
     kl_limit: Annotated[float, within(1e-9, 1e6)] = 0.15
     """An update that gets this far is stopped and pulled back."""
     optimizer: Annotated[str, OneOf(("adam", "muon"))] = "muon"
@@ -132,6 +132,35 @@ class ImitateConfig(DistillationConfig):
     """How often a failure's decisions are sampled, against a success's."""
     recency: Annotated[float, within(0.01, 1)] = 0.9
     """The same for each iteration, against the next."""
+
+
+@dataclass
+class OfflineConfig(AlgoConfig):
+    demonstrations: Annotated[str | None, Mark.PATH] = None
+    """The dataset that the policy was trained on. With it, the policy does not forget."""
+    attempts: Annotated[list[str], Mark.PATH] = field(default_factory=list)
+    """The datasets of all rounds so far, as [a,b]."""
+    demonstrations_share: Annotated[float, within(0.01, 0.99)] = 0.5
+    """Of each batch."""
+    held_out: Annotated[float, within(0, 0.9)] = 0.05
+    """The share of the demonstrations, from the end, that only measure forgetting."""
+    stride: Annotated[int, within(1, 10_000)] = 3
+    """Steps between the frames that are used."""
+    cache: Annotated[str, Mark.FREE] = "outputs/frames"
+    """Where the encoded frames are kept, for later rounds. It may be deleted."""
+    teach_steps: Count = 100
+    """Optimiser steps per iteration."""
+    teach_batch: Annotated[int, within(1, 65_536)] = 32
+    """Frames per step."""
+    teach_lr: Annotated[float, within(0, 0.1)] = 3e-3
+    """For a narrow expert; a wide one gets less. It falls to 0 over the run."""
+    train_backbone: bool = False
+    """Train the backbone too, on the same labels."""
+
+    def __post_init__(self) -> None:
+        require(self.demonstrations, "algo=offline needs algo.demonstrations, the policy's training data.")
+        names = [self.demonstrations, *self.attempts]
+        require(len(set(names)) == len(names), "A dataset is named twice in the algo settings. Remove one.")
 
 
 @dataclass

@@ -4,9 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from flowrl.base.errors import FlowRLError
+
 State = dict[str, Any]
 _ROWS_PER_ITERATION = 10**12
 _NO_LIMITS = {"joint_speed": None, "table_force": None}
+_STRONG_SERVOS = {"torque": 3.35}
 _FILES_BEFORE_3 = ("env.meshes", "env.desk")
 
 
@@ -31,6 +34,8 @@ def _from_2(state: State) -> None:
 def _from_3(state: State) -> None:
     if "env.limits" in state["identity"]:
         state["identity"]["env.limits"] = _NO_LIMITS | state["identity"]["env.limits"]
+    for key in state["identity"].keys() & {"env.desk", "the content of env.desk"}:
+        state["identity"][key] = _STRONG_SERVOS | state["identity"][key]
 
     learner = state["learner"]
     if table := _table(learner):
@@ -68,14 +73,22 @@ def migrate(state: State) -> State:
 
 
 def migrate_settings(saved: State) -> State:
-    """A run's ``config.yaml``. Before version 4, the SO-101 had only the limits that were named."""
+    """A run's ``config.yaml``. It has `deploy` from version 4 on."""
+    if "deploy" in saved:
+        return saved
     if saved["groups"]["env"].startswith("so101"):
         saved["env"].setdefault("limits", {})
+        saved["env"]["desk"] = _STRONG_SERVOS | saved["env"].get("desk", {})
+    if saved["groups"]["noise"] in ("reinflow", "sde"):
+        saved["noise"] |= {"modes": None, "last_step": True}
     return saved
 
 
 def former_home(folder: Path) -> str | None:
     """Where a twin without a format version was fitted. Its env file names the others by their paths there."""
     report = folder / "match.json"
-    saved = json.loads(report.read_bytes()) if report.is_file() else {}
+    try:
+        saved = dict(json.loads(report.read_bytes())) if report.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise FlowRLError(f"{report} is damaged. Restore it, or run flowrl.match again.") from error
     return None if "format_version" in saved else saved.get("folder")

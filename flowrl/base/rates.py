@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest, fisher_exact
+from scipy.stats import binomtest, fisher_exact, norm
 
 from flowrl.base.results import Result
 
@@ -65,6 +65,15 @@ def paired_test(policy: ArrayLike, baseline: ArrayLike) -> Change:
     gained = int(np.greater(policy, baseline).sum())
     lost = int(np.less(policy, baseline).sum())
     return Change(gained, lost, float(binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0)
+
+
+def paired_interval(change: Change, pairs: int) -> tuple[float, float]:
+    """Of the difference between the two rates, at 95%: Wald's, with half a pair more in each cell (Agresti, Min)."""
+    pairs += 2
+    difference = (change.gained - change.lost) / pairs
+    disagreement = (change.gained + change.lost + 1) / pairs
+    half = norm.ppf(0.975) * np.sqrt((disagreement - difference**2) / pairs)
+    return max(difference - half, -1.0), min(difference + half, 1.0)
 
 
 def unpaired_test(policy: Rate, baseline: Rate) -> Change:

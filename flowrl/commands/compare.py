@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base import threads
 from flowrl.base.errors import FlowRLError, require
 from flowrl.base.files import fingerprint, write_atomically
@@ -98,6 +99,7 @@ def plan(config: CompareConfig, folder: Path) -> list[Job]:
 
 def _fingerprint(name: str, arguments: list[str], shared: TrainingConfig) -> str:
     own = cli.parse("train", arguments)
+    require(not isinstance(own.algo, OfflineConfig), f"The recipe {name!r} measures no success. Compare it on the arm.")
     same_env = essentials(own.env) == essentials(shared.env)
     require(same_env, f"The recipe {name!r} changes the env, which has to be the same for all. Move that to `shared`.")
     start = locate(own.policy.path, own.policy.revision)

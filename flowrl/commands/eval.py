@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import distributed
-from flowrl.base.files import fresh_folder, write_atomically
+from flowrl.base.files import fresh_folder, staged, write_atomically
 from flowrl.base.rates import Change, paired_test
 from flowrl.base.results import Result
 from flowrl.config import build
@@ -45,19 +45,21 @@ def run(config: EvaluationConfig) -> EvalReport:
             adapter = build.adapter(policy, pool.spec, checkpoints[name])
             stock = StockPolicy.of(adapter)
             executed[name] = adapter.executed
-            played[name] = evaluate(
-                player, deployed_actor(stock, adapter, config.deploy), scoring.test_seeds, scoring.videos
-            )
+            actor = deployed_actor(stock, adapter, config.deploy)
+            hold = config.deploy.hold_seconds
+            played[name] = evaluate(player, actor, scoring.test_seeds, scoring.videos, hold_seconds=hold)
             if scoring.zero_noise and zero_noise is None:
                 from_zero = deployed_actor(stock, adapter, config.deploy, zero_noise=True)
                 zero_noise = evaluate(player, from_zero, scoring.test_seeds).summary()
                 del from_zero
-            del adapter, stock  # before the next is loaded
+            del adapter, stock, actor  # before the next is loaded
     ours, theirs = played["policy"], played.get("baseline")
     paired = paired_test(ours.outcomes, theirs.outcomes) if theirs else None
     report = EvalReport(ours.summary(), theirs.summary() if theirs else None, paired, zero_noise, config.deploy)
     if world.is_main:
-        _write(folder, report, played)
+        with staged(folder) as partial:
+            _write(partial, report, played)
+        print(f"Results and videos: {folder}")
         if len(set(executed.values())) > 1:
             print(
                 "Warning: n_action_steps is {baseline} in the baseline and {policy} in the policy, which alone can "
@@ -74,11 +76,8 @@ def _write(folder: Path, report: EvalReport, played: dict[str, Evaluation]) -> N
     for name, evaluation in played.items():
         score = evaluation.summary()
         time = "never" if score.seconds_to_success is None else f"{score.seconds_to_success:.2f} s"
-        print(f"{name}: {score}; time to success {time}; jerk {score.jerk:,.0f}")
-        for part, rate in score.parts.items():
-            print(f"  {part}: {rate}")
+        print(f"{name}: {score}; time to success {time}; jerk {score.jerk:,.0f}", *score.details, sep="\n")
     if report.zero_noise:
         print(f"{next(iter(played))} with zero noise: {report.zero_noise}")
     if report.paired:
         print(f"Paired: {report.paired} (McNemar's exact test)")
-    print(f"Results and videos: {folder}")

@@ -19,11 +19,11 @@ from flowrl.config import build
 from flowrl.config.commands import ExportConfig
 from flowrl.config.identity import STARTING_POLICY, essentials, policy_fingerprint
 from flowrl.config.schema import read_run
+from flowrl.evaluation.deployed import deployed_actor
 from flowrl.evaluation.parity import action_error, survival
-from flowrl.evaluation.scoring import evaluate
-from flowrl.evaluation.settings import ScoringConfig
+from flowrl.evaluation.scoring import Evaluation, evaluate
 from flowrl.reports import summary
-from flowrl.reports.lerobot_command import ELSEWHERE, lerobot_eval_command, lerobot_rollout_commands
+from flowrl.reports.lerobot_command import BEFORE, HERE, lerobot_eval_command, lerobot_rollout_commands, runs_on_an_arm
 from flowrl.reports.model_card import ExportReport, by_task, findings, model_card
 from flowrl.reports.plots import plot_tasks
 from flowrl.rollout.actors import FlowActor, StockActor
@@ -55,12 +55,20 @@ def run(config: ExportConfig) -> ExportReport:
         if config.exact:
             make_exact(adapter.checkpoint)
         adapter.save(partial, home=folder.resolve())
-        report = _measure(player, adapter, StockPolicy(partial, adapter), start, config.eval)
+        report = _measure(player, adapter, StockPolicy(partial, adapter), start, config)
+        kind = adapter.config.type
+        del adapter  # before the next is loaded
+        policies = [HERE] if runs_on_an_arm(pool.spec) else []
         if start is not None:
-            report = _with_baseline(report, player, run, replace(config, env=env), start)
-        portable = with_portable_copies(env, partial, ELSEWHERE)
+            initial = _load_the_start(config, run, start, pool.spec)
+            report = _with_baseline(report, player, run, replace(config, env=env), initial)
+            if policies:  # with the env's cameras, which lerobot-rollout needs
+                initial.save(partial / BEFORE, home=folder.resolve() / BEFORE)
+                policies.append(HERE / BEFORE)
+        portable = with_portable_copies(env, partial)
         command = lerobot_eval_command(partial, portable, config.eval, pool.spec, portable=True)
-        card = model_card(report, adapter.config.type, command, lerobot_rollout_commands(partial, portable, pool.spec))
+        rollouts = [lerobot_rollout_commands(partial, each, portable, pool.spec, config.deploy) for each in policies]
+        card = model_card(report, kind, command, rollouts)
         write_atomically(partial / "README.md", card)
         plot_tasks(partial, report.before_rl, report.stock)
         write_atomically(partial / "export.json", report.as_dict())
@@ -97,12 +105,12 @@ def _require_the_runs_start(run: Path, start: Path, spec: EnvSpec) -> None:
 
 
 def _measure(
-    player: Player, adapter: Adapter, stock: StockPolicy, start: Path | None, config: ScoringConfig
+    player: Player, adapter: Adapter, stock: StockPolicy, start: Path | None, config: ExportConfig
 ) -> ExportReport:
     exact = adapter.copy_trained()
     state = stock.policy.state_dict()
     loaded = {name: state[name].cpu() for name in exact}
-    error = action_error(player.simulation, adapter, stock, config.test_seeds[:4])
+    error = action_error(player.simulation, adapter, stock, config.eval.test_seeds[:4])
     require(
         error <= _TOLERANCE[stock.precision],
         f"Stock lerobot's actions differ from flowrl's by {error:.2g} of their spread, so nothing was exported. "
@@ -114,36 +122,47 @@ def _measure(
         fits = all(name in before and before[name].shape == weight.shape for name, weight in exact.items())
         require(fits, f"{start} is another architecture. Set baseline to the policy that RL started from.")
         update = survival(before, exact, loaded)
-    as_stock = evaluate(player, StockActor(stock, adapter), config.test_seeds)
-    report = ExportReport(player.spec.instruction, config.first_seed, error, as_stock.summary(), update)
+    deployed = _as_deployed(player, stock, adapter, config)
+    instruction = player.spec.instruction
+    report = ExportReport(instruction, config.eval.first_seed, error, deployed.summary(), update, deploy=config.deploy)
     if all(loaded[name].float().equal(weight) for name, weight in exact.items()):
         return report
-    as_exact = evaluate(player, FlowActor.of(adapter), config.test_seeds)
+    seeds = config.eval.test_seeds
+    as_stock = evaluate(player, StockActor(stock, adapter), seeds) if config.deploy.rtc else deployed
+    as_exact = evaluate(player, FlowActor.of(adapter), seeds)
     return replace(report, exact=as_exact.summary(), rounding=paired_test(as_stock.outcomes, as_exact.outcomes))
+
+
+def _as_deployed(player: Player, stock: StockPolicy, adapter: Adapter, config: ExportConfig) -> Evaluation:
+    actor = deployed_actor(stock, adapter, config.deploy)
+    return evaluate(player, actor, config.eval.test_seeds, hold_seconds=config.deploy.hold_seconds)
 
 
 def _settings_of(env: EnvConfig) -> dict[str, Any]:
     return essentials(by_content(env))
 
 
+def _load_the_start(config: ExportConfig, run: Path | None, start: Path, spec: EnvSpec) -> Adapter:
+    """As the user has it, with its own `n_action_steps`."""
+    policy = read_run(run).policy if run else config.policy
+    return build.adapter(replace(policy, path=str(start), device=config.policy.device, n_action_steps=None), spec)
+
+
 def _with_baseline(
-    report: ExportReport, player: Player, run: Path | None, config: ExportConfig, start: Path
+    report: ExportReport, player: Player, run: Path | None, config: ExportConfig, initial: Adapter
 ) -> ExportReport:
-    """The run's own results if they are for the same episodes in the same env, and otherwise new ones."""
-    trained = read_run(run) if run else None
-    if run and trained and config.baseline is None and (run / summary.FILE).is_file():
+    """The run's own results if they were measured in the same way, and otherwise new ones."""
+    if run and config.baseline is None and (run / summary.FILE).is_file():
+        trained = read_run(run)
         saved = summary.Summary.read(run)
-        same_env = saved.env_fingerprint == env_fingerprint(config.env) and _settings_of(
-            with_copies(trained.env, run)
-        ) == _settings_of(config.env)
-        if same_env and trained.eval.test_seeds == config.eval.test_seeds:
+        same_files = saved.env_fingerprint == env_fingerprint(config.env)
+        same_env = same_files and _settings_of(with_copies(trained.env, run)) == _settings_of(config.env)
+        same_way = trained.deploy == config.deploy and bool(saved.baseline.gentleness) == bool(report.stock.gentleness)
+        if same_env and same_way and trained.eval.test_seeds == config.eval.test_seeds:
             return replace(report, before_rl=saved.baseline, zero_noise=saved.zero_noise)
-    policy = trained.policy if trained else config.policy
-    policy = replace(policy, path=str(start), device=config.policy.device, n_action_steps=None)
-    adapter = build.adapter(policy, player.spec)
-    seeds = config.eval.test_seeds
-    stock = StockPolicy.of(adapter)
-    report = replace(report, before_rl=evaluate(player, StockActor(stock, adapter), seeds).summary())
+    stock = StockPolicy.of(initial)
+    report = replace(report, before_rl=_as_deployed(player, stock, initial, config).summary())
     if not config.eval.zero_noise:
         return report
-    return replace(report, zero_noise=evaluate(player, StockActor(stock, adapter, zero_noise=True), seeds).summary())
+    from_zero = deployed_actor(stock, initial, config.deploy, zero_noise=True)
+    return replace(report, zero_noise=evaluate(player, from_zero, config.eval.test_seeds).summary())

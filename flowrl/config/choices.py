@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import Any
 
-from flowrl.algorithms.settings import CoachConfig, GRPOConfig, ImitateConfig, PolicyGradientConfig, PPOConfig
+from flowrl.algorithms.settings import (
+    CoachConfig,
+    GRPOConfig,
+    ImitateConfig,
+    OfflineConfig,
+    PolicyGradientConfig,
+    PPOConfig,
+)
 from flowrl.envs import TASKS
 from flowrl.envs.gym.settings import GymConfig
 from flowrl.envs.lerobot.settings import LeRobotConfig
@@ -24,13 +31,17 @@ class Choice:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # that it changes, by group
 
 
+def _iterations(count: int) -> dict[str, Any]:
+    return {"train": {"iterations": count}, "eval": {"every": count // 5}}
+
+
 def _few_episodes(iterations: int) -> dict[str, Any]:
     return {"train": {"iterations": iterations, "episodes": 64}, "eval": {"every": iterations // 2}}
 
 
 def _kl_target(algorithm: type[PolicyGradientConfig]) -> dict[str, Any]:
-    """A noise scheme may bring its own."""
-    return {"algo": {"kl_target": f"${{of_the_noise:kl_target,{algorithm.kl_target}}}"}}
+    """A noise scheme may scale it."""
+    return {"algo": {"kl_target": f"${{for_the_noise:{algorithm.kl_target}}}"}}
 
 
 CHOICES: dict[str, dict[str, Choice]] = {
@@ -42,14 +53,15 @@ CHOICES: dict[str, dict[str, Choice]] = {
     },
     "noise": {
         "smooth": Choice(SmoothConfig, "flowrl.policy.noise.smooth:smooth_noise"),
-        "reinflow": Choice(ReinFlowConfig, "flowrl.policy.noise.reinflow:reinflow_noise"),
-        "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise"),
+        "reinflow": Choice(ReinFlowConfig, "flowrl.policy.noise.reinflow:reinflow_noise", _iterations(90)),
+        "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise", _iterations(60)),
     },
     "algo": {
         "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo", _kl_target(PPOConfig)),
-        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo", _kl_target(GRPOConfig)),
+        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo", _kl_target(GRPOConfig) | _iterations(120)),
         "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
         "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
+        "offline": Choice(OfflineConfig, defaults=_iterations(15)),  # `training/offline.py` runs it
     },
     "reward": {  # a learned one builds the model that scores frames
         "env": Choice(EnvReward),

@@ -7,6 +7,7 @@ from typing import Annotated
 from omegaconf import MISSING
 
 from flowrl.adapters.settings import PolicyConfig
+from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base.errors import require
 from flowrl.base.settings import Count, Episodes, Seed, within
 from flowrl.config.schema import TrainingConfig
@@ -50,6 +51,12 @@ class CheckConfig(TrainingConfig):
     episodes: Episodes = 48
     """For each of the three success rates."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not isinstance(self.algo, OfflineConfig), "algo=offline plays no env. It checks its data when it starts."
+        )
+
 
 @dataclass
 class EvaluationConfig(_Evaluates):
@@ -57,7 +64,7 @@ class EvaluationConfig(_Evaluates):
 
 
 @dataclass
-class ExportConfig(_Evaluates):
+class ExportConfig(EvaluationConfig):
     exact: bool = False
     """Make stock lerobot load it in fp32, which takes twice the memory."""
     upload: bool = False
@@ -68,6 +75,7 @@ class ExportConfig(_Evaluates):
     """Whether that repository has to be private."""
 
     def __post_init__(self) -> None:
+        self.deploy.require_a_command()
         require(self.upload or not self.repo_id, "repo_id is set, but nothing is uploaded unasked. Add upload=true.")
         require(
             not self.upload or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.repo_id or "", re.ASCII),

@@ -34,11 +34,12 @@ def register(command: str) -> None:
             node = OmegaConf.merge({group: OmegaConf.structured(choice.settings)}, choice.defaults)
             store.store(option, node, group, package="_global_")
     Plugins.instance().register(UserFiles)
-    OmegaConf.register_new_resolver("of_the_noise", _of_the_noise, replace=True)
+    OmegaConf.register_new_resolver("for_the_noise", _for_the_noise, replace=True)
 
 
-def _of_the_noise(name: str, otherwise: object, *, _root_: DictConfig) -> object:
-    return getattr(OmegaConf.get_type(_root_.noise), name, otherwise)
+def _for_the_noise(kl_target: float, *, _root_: DictConfig) -> float:
+    scheme: Any = OmegaConf.get_type(_root_.noise)
+    return round(kl_target * scheme.kl_share, 9)
 
 
 def first_pass(command: str, overrides: Sequence[str]) -> list[str]:
@@ -59,7 +60,7 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
         return _compose(command, [*_go_on_from(saved, _named(overrides)), *overrides])
     require(
         command != "export" or not OmegaConf.is_missing(config, "env"),
-        "policy.path is not in a flowrl run, so name the env too: env=so101_pick, say.",
+        "policy.path is not in a flowrl run with an env, so name the env too: env=so101_pick, say.",
     )
     if "full_size" in config.hydra.runtime.choices:
         distils = issubclass(OmegaConf.get_type(config.algo) or object, DistillationConfig)

@@ -7,12 +7,13 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base.files import literal_for_hydra
 from flowrl.checkpoints.locate import find_run, locate
 from flowrl.config.schema import as_yaml, read_run
 from flowrl.simulation.env_files import with_copies
 
-_OF_THE_PLAYED = ("env", "reward", "eval")
+_OF_THE_PLAYED = ("env", "reward", "eval", "deploy")
 
 
 def saved_settings(command: str, config: DictConfig) -> dict[str, Any]:
@@ -31,6 +32,9 @@ def saved_settings(command: str, config: DictConfig) -> dict[str, Any]:
     saved = literal_for_hydra(yaml.safe_load(as_yaml(trained)))
     if resumes:
         return saved
+    if isinstance(trained.algo, OfflineConfig):  # it had no env
+        return {}
     groups = {group: choice for group, choice in saved["groups"].items() if group in _OF_THE_PLAYED}
     policy = {"allow_small_images": saved["policy"]["allow_small_images"]}
-    return {"groups": groups, "policy": policy} | {group: saved[group] for group in _OF_THE_PLAYED}
+    played = [group for group in _OF_THE_PLAYED if command != "robustness" or group != "deploy"]
+    return {"groups": groups, "policy": policy} | {group: saved[group] for group in played}

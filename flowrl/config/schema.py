@@ -4,6 +4,7 @@ import contextlib
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 from omegaconf import MISSING
@@ -37,6 +38,7 @@ class TrainingConfig(LoopConfig):
     def __post_init__(self) -> None:
         for name in self.run.loggers:
             require_choice("run.loggers", name, LOGGERS)
+        self.deploy.require_a_command()
         group_size = self.algo.episodes_per_start()
         require(
             self.train.episodes % group_size == 0,
@@ -47,12 +49,18 @@ class TrainingConfig(LoopConfig):
 
 def as_yaml(config: TrainingConfig) -> str:
     """Every setting, and under ``groups`` what was chosen for each group."""
-    settings = {"groups": {group: choice_of(group, getattr(config, group)) for group in CHOICES}} | asdict(config)
+    choices = {group: choice_of(group, getattr(config, group)) for group in CHOICES}
+    settings: dict[str, Any] = {"groups": choices} | asdict(config)
     for group in DEFINING_GROUPS:
         for key in marked(getattr(config, group), Mark.PATH):
-            if (path := settings[group][key]) and os.path.exists(path):  # so that it is found from any directory
-                settings[group][key] = os.path.abspath(path)
+            paths = settings[group][key]
+            settings[group][key] = list(map(_absolute, paths)) if isinstance(paths, list) else _absolute(paths)
     return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+
+
+def _absolute(path: str | None) -> str | None:
+    """So that it is found from any directory. A hub id stays as it is."""
+    return os.path.abspath(path) if path and os.path.exists(path) else path
 
 
 def write_run(folder: Path, config: TrainingConfig) -> None:

@@ -26,6 +26,8 @@ from flowrl.checkpoints.locate import read_json
 from flowrl.data import frames
 
 log = logging.getLogger(__name__)
+INTERVENTION = "intervention"  # the column in which lerobot-rollout marks a person's actions
+OUTCOMES = "outcomes.json"  # the owner's labels, in a dataset's folder
 _INDICES = ["episode_index", "frame_index", "task_index", "timestamp"]
 _SAMPLED_TABLES = 8
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, av.FFmpegError)
@@ -95,7 +97,11 @@ class Dataset:
     @property
     def is_of_rollouts(self) -> bool:
         """Whether a policy played it, as far as lerobot leaves a sign of that."""
-        return "intervention" in self.features or Path(self.name).resolve().name.startswith(("rollout_", "eval_"))
+        return INTERVENTION in self.features or Path(self.name).resolve().name.startswith(("rollout_", "eval_"))
+
+    @property
+    def last_episode(self) -> int:
+        return max(self._listed, default=self._info.get("total_episodes", 0) - 1)
 
     @functools.cached_property
     def fingerprint(self) -> str:

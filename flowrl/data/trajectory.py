@@ -19,6 +19,7 @@ class Trajectory:
     instructions: Sequence[str]
     success: bool | None  # None if nobody has said
     simulator_states: np.ndarray | None = None
+    taken_over: np.ndarray | None = None  # whether a person gave the action in place of a policy, if that is recorded
     episode: int = 0  # its number in a dataset
     videos: Mapping[str, Video] = field(default_factory=dict)  # under lerobot's keys; they are read on demand
     pictured: Sequence[int] = ()  # the steps whose images are of use

@@ -17,6 +17,24 @@ _MOST_INSTRUCTIONS = 50  # an env with more makes them up as it goes, and each w
 
 
 @dataclass(frozen=True)
+class Gentleness:
+    """Over episodes that no failure ends, and that go on after their success. A peak lasts a tenth of a second."""
+
+    hold_seconds: float
+    held: Rate | None  # of the successes, if there are any: the goal still held at the end, within the limits
+    broke_a_limit: int  # episodes
+    table_force: float  # the peak, in newtons
+    joint_speed: float  # the same, in degrees a second
+
+    def __str__(self) -> str:
+        held = f" {self.hold_seconds:g} s after success, it still holds in {self.held}." if self.held else ""
+        return (
+            f"{self.broke_a_limit} episodes broke a limit. The peaks were {self.table_force:.1f} N on the table, and "
+            f"{self.joint_speed:.0f} degrees a second.{held}"
+        )
+
+
+@dataclass(frozen=True)
 class Score(Rate):
     seconds_to_success: float | None
     jerk: float
@@ -24,10 +42,17 @@ class Score(Rate):
     judged_by: str  # env or model
     tasks: dict[str, Rate]  # if there are several
     instructions: dict[str, Rate] = field(default_factory=dict, kw_only=True)  # if a task has several
+    gentleness: Gentleness | None = field(default=None, kw_only=True)  # if that was measured
 
     @property
     def parts(self) -> dict[str, Rate]:
         return self.tasks | self.instructions
+
+    @property
+    def details(self) -> list[str]:
+        """Lines to print under it."""
+        parts = [f"{part}: {rate}" for part, rate in self.parts.items()]
+        return [f"  {line}" for line in (*parts, self.gentleness) if line]
 
     def __str__(self) -> str:
         judge = ", by the reward model's verdict" if self.judged_by == "model" else ""
@@ -95,6 +120,21 @@ class Evaluation:
             judged_by="env" if all(episode.verdict is None for episode in episodes) else "model",
             tasks={name: rate(outcomes[rows]) for name, rows in self.tasks.items()},
             instructions={name: rate(outcomes[rows]) for name, rows in self.instructions.items()},
+            gentleness=self._gentleness(),
+        )
+
+    def _gentleness(self) -> Gentleness | None:
+        strains = [episode.strain for episode in self.episodes if episode.strain]
+        if not strains:
+            return None
+        hold = self.episodes[0].start.hold
+        held = [episode.held for episode in self.episodes if episode.success and hold]
+        return Gentleness(
+            hold_seconds=hold / self.fps,
+            held=rate(held) if held else None,
+            broke_a_limit=sum(strain.broke_a_limit for strain in strains),
+            table_force=max(strain.table_force for strain in strains),
+            joint_speed=max(strain.joint_speed for strain in strains),
         )
 
 
@@ -102,9 +142,23 @@ def _positions(names: Sequence[str]) -> dict[str, list[int]]:
     return {name: [n for n, other in enumerate(names) if other == name] for name in sorted(set(names)) if name}
 
 
-def evaluate(player: Player, actor: Actor, env_seeds: Sequence[int], videos: int = 0, stop: Stop = never) -> Evaluation:
-    """A seed fixes the start and the flow's initial noise, so evaluations on the same seeds are paired."""
-    rollout = player.play(actor, [Start(seed, film=n < videos) for n, seed in enumerate(env_seeds)], stop)
+def evaluate(
+    player: Player,
+    actor: Actor,
+    env_seeds: Sequence[int],
+    videos: int = 0,
+    stop: Stop = never,
+    hold_seconds: float | None = None,
+) -> Evaluation:
+    """A seed fixes the start and the flow's initial noise, so evaluations on the same seeds are paired.
+
+    With `hold_seconds`, an arm's `Gentleness` is measured too.
+    """
+    hold = round((hold_seconds or 0) * player.spec.fps)
+    starts = [
+        Start(seed, film=n < videos, hold=hold, unstopped=hold_seconds is not None) for n, seed in enumerate(env_seeds)
+    ]
+    rollout = player.play(actor, starts, stop)
     episodes = sorted(rollout.episodes + rollout.faulty, key=lambda episode: episode.start.seed)
     for cause, count in Counter(episode.fault for episode in rollout.faulty).items():
         log.warning("%d of %d episodes count as failures: %s", count, len(episodes), cause)

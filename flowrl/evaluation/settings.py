@@ -44,3 +44,12 @@ class DeploymentConfig:
     """Its execution_horizon."""
     queue_threshold: Annotated[int, within(0, 1000)] = 30
     """With rtc, the policy is queried when so many actions are left, as in lerobot-rollout."""
+    hold_seconds: Annotated[float, within(0, 60)] = 5.0
+    """Nothing stops an arm at its success. An SO-101 is trained to hold still for so long, and that is measured."""
+
+    def require_a_command(self) -> None:
+        require(
+            self.rtc or not self.delay,
+            "lerobot-rollout makes the arm wait for each chunk, unless it uses real-time chunking. Add "
+            "deploy.rtc=true, or remove deploy.delay.",
+        )

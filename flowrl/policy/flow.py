@@ -22,7 +22,7 @@ class FlowRL:
         self._times = flow_times(adapter.steps).to(adapter.device)
         self._indices = torch.arange(len(noise.noisy_steps), device=adapter.device)
         self.latent_shape = (adapter.length, adapter.padded_size)
-        self.eps_shape = (len(noise.noisy_steps), noise.modes, noise.joints)
+        self.eps_shape = (len(noise.noisy_steps), noise.sampled, noise.joints)
 
     def sample(self, prefix: Encoded, latent: Tensor, eps: Tensor | None = None) -> Sample:
         """Denoise `latent` (B, *latent_shape) into a normalised chunk (B, N, A).
@@ -46,10 +46,10 @@ class FlowRL:
                 at = slice(len(links), len(links) + 1)
                 index = self._indices[at].expand(len(x), 1)
                 mean, std = self.noise(self._real(x), self._real(v), index)
-                kick = std * eps[:, at]
+                by_position, by_mode = self.noise.spread(std * eps[:, at])
                 modes = self.noise.to_modes(mean)
-                self._real(following).copy_(mean + self.noise.from_modes(kick))
-                links.append((x, modes + kick, modes, std, index))
+                self._real(following).copy_(mean + by_position)
+                links.append((x, modes + by_mode, modes, std, index))
             x = following
         chain = Chain(*(torch.cat(column, dim=1) for column in zip(*links, strict=True))) if links else None
         return self._real(x)[:, 0], chain

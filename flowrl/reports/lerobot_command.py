@@ -15,15 +15,15 @@ import yaml
 from flowrl.checkpoints.checkpoint import BACKBONE
 from flowrl.checkpoints.locate import read_json
 from flowrl.data.recordings import camera_name
-from flowrl.evaluation.settings import ScoringConfig
+from flowrl.evaluation.settings import DeploymentConfig, ScoringConfig
 from flowrl.simulation.contract import EnvSpec
 from flowrl.simulation.plugin import plugin_for
 from flowrl.simulation.settings import EnvConfig
 
-ELSEWHERE = Path("PATH")  # of a copy of an export
+HERE = Path()  # an export's commands run in its folder
+BEFORE = "before"  # its copy of the starting policy
 _CAMERA_WIDTH = 640
 _PAUSES = 2  # an episode takes up to so many times as long on an arm, which waits for each chunk
-_LARGEST_STEP = 10.0  # from a joint's position to its target, in the joint's units
 
 
 def lerobot_eval_command(
@@ -37,7 +37,7 @@ def lerobot_eval_command(
     stock = plugin_for(env).lerobot_args()
     per_task = math.ceil(scoring.episodes / (spec.task_count if spec and stock.counts_by_task else 1))
     evaluation = {"n_episodes": per_task, "batch_size": min(per_task, env.batch, 10)} | stock.eval
-    shown = ELSEWHERE if portable else checkpoint
+    shown = HERE if portable else checkpoint
     options = _backbone_of(checkpoint, shown)
     rtc = read_json(checkpoint / "config.json").get("rtc_config") or {}
     if rtc.get("enabled"):
@@ -60,25 +60,42 @@ class RolloutCommands:
     real: str
 
 
-def lerobot_rollout_commands(checkpoint: Path, env: EnvConfig, spec: EnvSpec) -> RolloutCommands | None:
-    """For an SO-101, in units that a real one has. They differ only in the robot, and name the checkpoint as PATH."""
-    if not spec.units or spec.units.name == "radians":
-        return None
+def runs_on_an_arm(spec: EnvSpec) -> bool:
+    """Whether it is an SO-101, in units that a real one has."""
+    return spec.units is not None and spec.units.name != "radians"
+
+
+def lerobot_rollout_commands(
+    export: Path, policy: Path, env: EnvConfig, spec: EnvSpec, deploy: DeploymentConfig
+) -> RolloutCommands:
+    """For the `policy` at this path within an `export`. They differ only in the robot.
+
+    All that they say comes from the env that was played, and from how it was played.
+    """
+    assert spec.units is not None
     cameras = {
         camera_name(key): {"type": "opencv", "index_or_path": number, "fps": round(spec.fps)}
         | {"width": _CAMERA_WIDTH, "height": round(_CAMERA_WIDTH * height / width)}
         for number, (key, (height, width, _)) in enumerate(spec.cameras.items())
     }
     real = {"type": "so101_follower", "port": "PORT", "id": "NAME", "use_degrees": spec.units.name == "degrees"}
-    real |= {"max_relative_target": _LARGEST_STEP, "cameras": cameras}
+    if cap := spec.max_relative_target:
+        real["max_relative_target"] = {
+            joint: round(most, 2) for joint, most in zip(spec.units.joints, cap, strict=True)
+        }
     simulated = {"type": "sim"} | {f"env.{key}": value for key, value in plugin_for(env).lerobot_args().env.items()}
 
-    def command(robot: dict[str, Any], duration: int | None = None) -> str:
-        options = _backbone_of(checkpoint, ELSEWHERE) | {"task": spec.instruction, "fps": round(spec.fps)}
-        options |= {"duration": duration} | {f"robot.{key}": value for key, value in robot.items()}
-        return _command("lerobot-rollout", ELSEWHERE, options)
+    options = _backbone_of(export / policy, policy) | {"task": spec.instruction, "fps": round(spec.fps)}
+    options["duration"] = math.ceil(_PAUSES * spec.max_steps / spec.fps)
+    if deploy.rtc:
+        options["inference.type"] = "rtc"
+        options["inference.rtc.execution_horizon"] = deploy.rtc_horizon
+        options["inference.queue_threshold"] = deploy.queue_threshold
 
-    return RolloutCommands(command(simulated), command(real, math.ceil(_PAUSES * spec.max_steps / spec.fps)))
+    def command(robot: dict[str, Any]) -> str:
+        return _command("lerobot-rollout", policy, options | {f"robot.{key}": value for key, value in robot.items()})
+
+    return RolloutCommands(command(simulated), command(real | {"cameras": cameras}))
 
 
 def _backbone_of(checkpoint: Path, shown: Path) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """An export's report, in words: for the terminal, and as the README that the hub shows."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import yaml
@@ -9,6 +10,7 @@ from flowrl.base.rates import Change
 from flowrl.base.results import Result
 from flowrl.evaluation.parity import Survival
 from flowrl.evaluation.scoring import Score
+from flowrl.evaluation.settings import DeploymentConfig
 from flowrl.reports.lerobot_command import RolloutCommands
 from flowrl.reports.plots import TASKS_PLOT
 
@@ -24,12 +26,13 @@ class ExportReport(Result):
     rounding: Change | None = None
     before_rl: Score | None = None  # these two, if the starting policy is known
     zero_noise: Score | None = None
+    deploy: DeploymentConfig | None = None  # how all were played
 
 
 def findings(report: ExportReport) -> list[str]:
-    lines = [f"Success as stock lerobot loads it: {report.stock}"]
+    lines = [_with_gentleness("Success as stock lerobot loads it", report.stock)]
     if report.before_rl:
-        lines.append(f"Success before RL, on the same episodes: {report.before_rl}")
+        lines.append(_with_gentleness("Success before RL, on the same episodes", report.before_rl))
     if report.zero_noise:
         lines.append(f"The same with the flow started from zero noise: {report.zero_noise}")
     if report.rounding:
@@ -45,6 +48,10 @@ def findings(report: ExportReport) -> list[str]:
     return [f"{line}." for line in lines]
 
 
+def _with_gentleness(title: str, score: Score) -> str:
+    return f"{title}: {score}. {score.gentleness or ''}".rstrip(". ")
+
+
 def by_task(report: ExportReport) -> list[str]:
     before = report.before_rl.parts if report.before_rl else {}
     return [
@@ -53,7 +60,8 @@ def by_task(report: ExportReport) -> list[str]:
     ]
 
 
-def model_card(report: ExportReport, kind: str, command: str, rollout: RolloutCommands | None = None) -> str:
+def model_card(report: ExportReport, kind: str, command: str, rollouts: Sequence[RolloutCommands] = ()) -> str:
+    """`rollouts` are the commands of this policy, and then those of its start."""
     header = {"library_name": "lerobot", "pipeline_tag": "robotics", "tags": ["lerobot", kind, "flowrl"]}
     tasks = ""
     if lines := by_task(report):
@@ -74,26 +82,38 @@ The episodes have the env seeds from {report.first_seed} on, which flowrl never 
 
 {chr(10).join(f"- {line}" for line in findings(report))}
 
-{tasks}Nothing here was measured on a real robot. To evaluate it again, with a local copy as PATH:
+{tasks}Nothing here was measured on a real robot. To evaluate it again, in a copy of this folder:
 
 {_verbatim(command, "bash")}
-{_running(rollout) if rollout else ""}"""
+{_running(report, *rollouts) if rollouts else ""}"""
 
 
-def _running(rollout: RolloutCommands) -> str:
-    return f"""
+def _running(report: ExportReport, rollout: RolloutCommands, before: RolloutCommands | None = None) -> str:
+    mode = "The arm waits for each chunk."
+    if report.deploy and report.deploy.rtc:
+        mode = f"The rates are with real-time chunking, {report.deploy.delay} steps late, which `lerobot-eval` lacks."
+    text = f"""
 ## Running it
 
-Rehearse on the simulated arm first. `--inference.type=rtc` adds real-time chunking to either command.
+Run these in a copy of this folder. They have the settings that were measured, so keep those. {mode}
+Rehearse on the simulated arm first:
 
 {_verbatim(rollout.simulated, "bash")}
 
 On an SO-101, give your arm's PORT and NAME, and each camera's number. A camera may have another size with the same
-aspect ratio. It stops after `duration` seconds. Keep a hand on the power switch: the policy was not trained on
-what to do after it has succeeded, and was measured without `max_relative_target`.
+aspect ratio. It stops after `duration` seconds. Nothing on the arm measures force, so keep a hand on the power switch.
 
 {_verbatim(rollout.real, "bash")}
 """
+    if before:
+        text += f"""
+Compare it with the policy before RL, on the simulated arm and on yours:
+
+{_verbatim(before.simulated, "bash")}
+
+{_verbatim(before.real, "bash")}
+"""
+    return text
 
 
 def _verbatim(text: str, language: str = "text") -> str:

@@ -55,10 +55,10 @@ class Summary(Result):
         return bool(self.harmed or (self.change and self.change.is_loss()))
 
     def __str__(self) -> str:
-        lines = [f"Before: {self.baseline}", *(f"  {part}: {rate}" for part, rate in self.baseline.parts.items())]
+        lines = [f"Before: {self.baseline}", *self.baseline.details]
         if self.zero_noise:
             lines.append(f"  with zero noise, which needs no RL: {self.zero_noise}")
-        lines += [f"After:  {self.final}", *(f"  {part}: {rate}" for part, rate in self.final.parts.items())]
+        lines += [f"After:  {self.final}", *self.final.details]
         if self.as_trained:
             lines.append(f"  as trained, in fp32: {self.as_trained}")
         physics = f", {self.physics_episodes:,} without rendering ({self.physics_seconds:.0f} s)"

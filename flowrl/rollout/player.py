@@ -18,7 +18,7 @@ from flowrl.base import threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require
 from flowrl.rollout.actors import Actor, Observations, Recorded
-from flowrl.rollout.records import Episode, Judge, Rollout, Start
+from flowrl.rollout.records import Episode, Hold, Judge, Rollout, Start
 from flowrl.simulation.contract import STATE, Command, Report, Reset, Simulation
 from flowrl.simulation.pool import EnvPool
 
@@ -64,6 +64,7 @@ class EpisodeRules:
     dense: bool
     limits: TimeLimits
     saves: bool
+    may_hold: bool
 
     def reset(self, start: Start) -> Reset:
         return Reset(
@@ -71,6 +72,8 @@ class EpisodeRules:
             film=start.film,
             observes_the_end=self.judge is not None,
             play_on=self.judge is not None and self.judge.plays_on,
+            hold=start.hold * self.may_hold,
+            unstopped=start.unstopped and self.may_hold,
             blind=not self.renders,
             dense=self.dense,
             steps=self.limits.others,
@@ -121,13 +124,10 @@ class Player:
         world = self.world
         began = time.perf_counter()
         owners = {seed: n % world.size for n, seed in enumerate(dict.fromkeys(start.seed for start in starts))}
-        rules = EpisodeRules(
-            renders=actor.observes,
-            judge=self.judge if rewarded or not self.spec.knows_success else None,
-            dense=self.dense and rewarded,
-            limits=limits or TimeLimits(),
-            saves=saves,
-        )
+        judge = self.judge if rewarded or not self.spec.knows_success else None
+        dense = self.dense and rewarded
+        may_hold = self.spec.can_hold and actor.observes and judge is None and not dense
+        rules = EpisodeRules(actor.observes, judge, dense, limits or TimeLimits(), saves, may_hold)
         limit = rules.limits.others or self.spec.max_steps
         mine = [Episode(start, world.rank, time_limit=limit) for start in starts if owners[start.seed] == world.rank]
         collector = _Collector(self.simulation, actor, rules, mine)
@@ -150,12 +150,14 @@ class Player:
 class _Slot:
     """An episode under way."""
 
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: Episode, holds: bool) -> None:
         self.episode = episode
+        self._holds = holds
         self.report = Report()
         self.latents = np.random.default_rng([episode.start.seed, 2])
         self.exploration = np.random.default_rng([episode.start.seed, 3, episode.start.member])
         self.chunk: np.ndarray | None = None  # being executed
+        self._last_action = np.empty(0)  # of the chunk before that
 
     def take(self, report: Report, frame: dict[str, np.ndarray]) -> None:
         episode = self.episode
@@ -167,18 +169,35 @@ class _Slot:
         episode.time_limit = report.time_limit or episode.time_limit
         episode.instruction = episode.instruction or report.instruction
         episode.film += report.film
+        episode.held = report.goal_met
+        episode.strain = report.strain
         if frame:
             episode.frames.append(frame)
             episode.goal_met.append(report.goal_met)
             episode.succeeded.append(report.success)
-        if self.chunk is not None:
-            episode.privileged.append(before.privileged)
-            episode.potentials.append(before.potential)
-            episode.executed.append(report.steps)
-            episode.env_rewards.append(report.reward)
-            episode.actions.append(self.chunk[: report.steps])
-            if before.snapshot:
-                episode.snapshots.append(before.snapshot)
+        if self.chunk is None:
+            return
+        if self._holds and before.success:
+            self._take_a_hold(before)
+        else:
+            self._take_a_decision(before, self.chunk)
+        self._last_action = self.chunk[-1]
+
+    def _take_a_decision(self, before: Report, chunk: np.ndarray) -> None:
+        episode = self.episode
+        episode.privileged.append(before.privileged)
+        episode.potentials.append(before.potential)
+        episode.executed.append(self.report.steps)
+        episode.env_rewards.append(self.report.reward)
+        episode.actions.append(chunk[: self.report.steps])
+        if before.snapshot:
+            episode.snapshots.append(before.snapshot)
+
+    def _take_a_hold(self, before: Report) -> None:
+        if self.episode.records:
+            record = self.episode.records.pop()
+            if before.goal_met:
+                self.episode.holds.append(Hold(record, before.state, self._last_action))
 
 
 def _queues(episodes: list[Episode], simulation: Simulation) -> dict[int, deque[Episode]]:
@@ -225,8 +244,8 @@ class _Collector:
         for number in cohort:
             if number not in self._running and self._waiting[number]:
                 episode = self._waiting[number].popleft()
-                self._running[number] = _Slot(episode)
-                commands[number] = self._rules.reset(episode.start)
+                commands[number] = reset = self._rules.reset(episode.start)
+                self._running[number] = _Slot(episode, bool(reset.hold))
         if commands:
             self._simulation.send(commands)
             self._turns.append(cohort)

@@ -9,7 +9,7 @@ import numpy as np
 from flowrl.adapters.prefix import Encoded
 from flowrl.policy.chain import Chain
 from flowrl.rollout.store import Store
-from flowrl.simulation.contract import Snapshot
+from flowrl.simulation.contract import Snapshot, Strain
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,23 @@ class Start:
     seed: int
     member: int = 0
     film: bool = False
+    hold: int = field(default=0, compare=False)  # steps to go on for after the success, where the env can
+    unstopped: bool = field(default=False, compare=False)  # by a failure, so that its whole strain shows
     snapshot: Snapshot | None = field(default=None, compare=False)  # of this seed's episode, from which to go on
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A decision after an episode's success, while its goal still held."""
+
+    record: Any  # the actor's
+    state: np.ndarray
+    last_action: np.ndarray  # before it
 
 
 @dataclass
 class Episode:
-    """The lists hold one entry per decision, unless they say otherwise."""
+    """The lists hold one entry per decision up to its success, unless they say otherwise."""
 
     start: Start
     rank: int
@@ -46,6 +57,9 @@ class Episode:
     actions: list[np.ndarray] = field(default_factory=list)  # (executed, A), in env units
     film: list[np.ndarray] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)  # before each decision, if asked for
+    holds: list[Hold] = field(default_factory=list)  # if its start asked for that, and the actor keeps records
+    held: bool = False  # whether the goal still held after that, within the limits
+    strain: Strain | None = None
     # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.
     frames: list[dict[str, np.ndarray]] = field(default_factory=list)
     goal_met: list[bool] = field(default_factory=list)  # the env's word on each frame

@@ -11,6 +11,8 @@ from flowrl.simulation.units import JointUnits
 from flowrl.simulation.values import SUCCESS_KEYS
 
 EnvFactory = Callable[[], gymnasium.Env]
+Guard = Callable[[np.ndarray], np.ndarray]
+"""From chunks of actions (B, N, A) to the nearest that keep within an env's limits."""
 STATE = "observation.state"
 FILM_FPS = 10
 
@@ -38,6 +40,9 @@ class EnvSpec:
     units: JointUnits | None = None  # of a servo arm's joints, whose actions are then positions
     task_names: tuple[str, ...] = ()  # in a suite
     sign_actions: tuple[int, ...] = ()  # the dimensions of an action of which only the sign counts
+    max_relative_target: list[float] | None = None  # lerobot's cap on each action, if the env applies it
+    guard: Guard | None = None
+    can_hold: bool = False  # whether its episodes can go on after their end, with a `Strain`
 
     def task_of(self, seed: int) -> int:
         return seed % self.task_count
@@ -45,6 +50,15 @@ class EnvSpec:
     @property
     def knows_success(self) -> bool:
         return any(key in self.info_keys for key in SUCCESS_KEYS)
+
+
+@dataclass(frozen=True)
+class Strain:
+    """The most that an arm has kept up for a tenth of a second."""
+
+    table_force: float = 0.0  # newtons
+    joint_speed: float = 0.0  # degrees a second
+    broke_a_limit: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,8 @@ class Reset:
     film: bool = False
     observes_the_end: bool = False  # also render the cameras when the episode is over
     play_on: bool = False  # success does not end the episode
+    hold: int = 0  # steps for which the episode goes on after its success
+    unstopped: bool = False  # as on a real arm, a failure does not end it before its time limit
     blind: bool = False  # the images are not needed, so nothing is rendered
     dense: bool = False  # the env's own rewards count, so success must not forfeit those that would follow
     steps: int | None = None  # a time limit below the env's own
@@ -76,7 +92,7 @@ Command = Reset | np.ndarray  # or a chunk of actions, (N, A)
 class Report:
     """What came of a command. The camera images are in the slot's shared buffers."""
 
-    steps: int = 0
+    steps: int = 0  # without those after the success, in an episode that holds
     reward: float = 0.0
     done: bool = False
     success: bool = False  # at any step so far
@@ -90,6 +106,7 @@ class Report:
     time_limit: int | None = None  # of this episode, if the simulation knows better than its spec
     film: list[np.ndarray] = field(default_factory=list)
     snapshot: Snapshot | None = None
+    strain: Strain | None = None
     physics_seconds: float = 0.0
     render_seconds: float = 0.0
 

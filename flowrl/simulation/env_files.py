@@ -57,8 +57,8 @@ def with_copies(env: EnvConfig, run: Path, only_if_gone: bool = False) -> EnvCon
     return plugin_for(env).with_files(choose)
 
 
-def with_portable_copies(env: EnvConfig, export: Path, shown: Path) -> EnvConfig:
-    """Copy the files that lerobot needs to make the env. The settings name them as if the `export` were at `shown`."""
+def with_portable_copies(env: EnvConfig, export: Path) -> EnvConfig:
+    """Copy the files that lerobot needs to make the env. The settings name them from the `export`'s folder."""
     plugin = plugin_for(env)
     options = json.dumps(plugin.lerobot_args().env)
     numbers = itertools.count()
@@ -66,7 +66,7 @@ def with_portable_copies(env: EnvConfig, export: Path, shown: Path) -> EnvConfig
     def copy(role: str, file: Path) -> str:
         if json.dumps(str(file)) not in options:
             return str(file)
-        return str(shown / plugin.copy(role, file, export / FOLDER / f"file_{next(numbers)}").relative_to(export))
+        return str(plugin.copy(role, file, export / FOLDER / f"file_{next(numbers)}").relative_to(export))
 
     return plugin.with_files(copy)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError, require
-from flowrl.simulation.contract import EnvFactory, EnvSpec, Reset
+from flowrl.simulation.contract import EnvFactory, EnvSpec, Reset, Strain
 from flowrl.simulation.gl import current_renderer
 from flowrl.simulation.simulator import Simulator, as_vector, images_in
 from flowrl.simulation.units import JointUnits
@@ -52,6 +52,7 @@ def probe(simulator: Simulator) -> EnvSpec:
     if simulator.renders_in_step and _skipping_shows(simulator, env_seeds[0], standing_still):
         simulator.render_always()
     step_seconds, render_seconds = _costs(simulator, env_seeds[0], standing_still)
+    has_strain = isinstance(simulator.attribute("strain"), Strain)
     return EnvSpec(
         cameras={key: image.shape for key, image in images.items()},
         first_state=state,
@@ -73,6 +74,9 @@ def probe(simulator: Simulator) -> EnvSpec:
         instructions=tuple(simulator.attribute("task_descriptions", ())),
         joint_names=tuple(map(str, simulator.attribute("joint_names") or ())),
         units=units if isinstance(units := simulator.attribute("units"), JointUnits) else None,
+        max_relative_target=simulator.attribute("max_relative_target"),
+        guard=simulator.attribute("guard") if has_strain else None,
+        can_hold=has_strain,
         warnings=tuple(filter(None, (*task_warnings, success_warning, _try_seeds(simulator, env_seeds)))),
     )
 

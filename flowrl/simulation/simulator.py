@@ -43,7 +43,7 @@ class Simulator:
 
     def _begin(self, episode: Reset) -> None:
         self._episode = episode
-        self._step = 0
+        self._step = self._steps_held = 0
         self._succeeded = self._done = False
 
     def execute(self, command: Command, buffers: Mapping[str, np.ndarray]) -> Report:
@@ -122,6 +122,7 @@ class Simulator:
         report.success = self._succeeded
         report.task = self._task
         report.time_limit = self._limit
+        report.strain = self._inner.strain if self._episode.unstopped else None
         report.render_seconds = time.perf_counter() - began - report.physics_seconds
         return report
 
@@ -171,23 +172,30 @@ class Simulator:
                     not episode.blind and (left == 1 or episode.observes_the_end or self._is_filmed(self._step + 1))
                 )
             observation, reward, terminated, truncated, info = self.env.step(action.copy())  # which it may edit
-            reward = as_number(reward, "reward")
-            terminated = as_flag(terminated, "terminated")
             self._step += 1
-            report.steps += 1
-            report.reward += reward
             report.goal_met = bool(success_in(info))
-            self._succeeded |= report.goal_met
-            self._done = self._ends(terminated) or as_flag(truncated, "truncated") or self._step >= self._limit
-            if self._episode.dense and terminated and self._succeeded:
-                report.reward += max(reward, 0) * (self.max_steps - self._step)  # as if it stayed at the goal
+            if self._succeeded and episode.hold:
+                self._steps_held += 1
+                self._done = self._steps_held >= episode.hold
+            else:
+                flags = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
+                self._count(report, as_number(reward, "reward"), *flags)
             self._film(report, observation)
         return observation
+
+    def _count(self, report: Report, reward: float, terminated: bool, truncated: bool) -> None:
+        report.steps += 1
+        report.reward += reward
+        self._succeeded |= report.goal_met
+        if self._episode.dense and terminated and self._succeeded:
+            report.reward += max(reward, 0) * (self.max_steps - self._step)  # as if it stayed at the goal
+        if not (self._succeeded and self._episode.hold):
+            self._done = self._ends(terminated) or truncated or self._step >= self._limit
 
     def _ends(self, terminated: bool) -> bool:
         if self._episode.play_on:
             return terminated and not self._succeeded
-        return terminated or (self._succeeded and not self._episode.dense)
+        return (terminated and not self._episode.unstopped) or (self._succeeded and not self._episode.dense)
 
     def _observe(self, observation: Any, report: Report, buffers: Mapping[str, np.ndarray]) -> None:
         if not self._episode.blind:

@@ -40,6 +40,10 @@ class JointUnits:
     def to_radians(self, values: np.ndarray) -> np.ndarray:
         return values / self._scale + self._zero
 
+    def spans(self, angles: np.ndarray) -> np.ndarray:
+        """Differences between angles, in these units."""
+        return angles * self._scale
+
     def named(self, name: str) -> "JointUnits":
         """Other units of the same arm."""
         return JointUnits(name, self.ranges)

@@ -8,15 +8,16 @@ from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
 from flowrl.base import memory, seeds
 from flowrl.base.rates import Change, clear_losses, paired_test, unpaired_test
+from flowrl.evaluation.deployed import deployed_actor
 from flowrl.evaluation.scoring import Evaluation, Score, evaluate
-from flowrl.evaluation.settings import ScoringConfig
 from flowrl.reports import summary
 from flowrl.reports.plots import plot_tasks
 from flowrl.reports.summary import Summary
-from flowrl.rollout.actors import Actor, FlowActor, StockActor
+from flowrl.rollout.actors import Actor, FlowActor
 from flowrl.rollout.player import Player, Stop, never
 from flowrl.training.progress import Progress
 from flowrl.training.run_folder import RunFolder
+from flowrl.training.settings import LoopConfig
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Evaluator:
         player: Player,
         adapter: Adapter,
         folder: RunFolder,
-        config: ScoringConfig,
+        config: LoopConfig,
         progress: Progress,
         env_fingerprint: str | None,
     ) -> None:
@@ -51,20 +52,22 @@ class Evaluator:
         self._env_fingerprint = env_fingerprint
         self._player = player
         self._adapter = adapter
-        self._config = config
+        self._config = config.eval
+        self._deploy = config.deploy
         self._progress = progress
         self._own_n_action_steps = adapter.checkpoint.own_n_action_steps or adapter.executed
         self._as_trained = FlowActor.of(adapter)
 
     def renew_baseline(self) -> None:
-        """A resumed run may have another env, or other test episodes."""
+        """A resumed run may have another env, other test episodes, or another deployment."""
         progress = self._progress
         if progress.env_fingerprint != self._env_fingerprint:
             log.warning("Warning: the env's code or files may have changed, so the baseline is measured again.")
             progress.forget_the_best()
         same_seed = progress.first_test_seed in (None, self._config.first_seed)
         same_count = progress.baseline and progress.baseline.episodes == self._config.episodes
-        if not (same_seed and same_count and progress.env_fingerprint == self._env_fingerprint):
+        same_way = progress.env_fingerprint == self._env_fingerprint and progress.deploy == self._deploy
+        if not (same_seed and same_count and same_way):
             self.measure_baseline(never)
             self._has_new_baseline = True
 
@@ -74,15 +77,16 @@ class Evaluator:
         config = self._config
         stock = StockPolicy.of(self._adapter)
         stock.policy.config.n_action_steps = self._own_n_action_steps
-        before = self._play(StockActor(stock, self._adapter), config.test_seeds, stop)
+        before = self._as_deployed(stock, stop)
         progress.baseline = before.summary()
         progress.baseline_outcomes = before.outcomes.tolist()
         progress.first_test_seed = config.first_seed
         progress.env_fingerprint = self._env_fingerprint
+        progress.deploy = self._deploy
         progress.zero_noise = None
         log.info("Before training: %s", progress.baseline)
         if config.zero_noise:
-            from_zero = StockActor(stock, self._adapter, zero_noise=True)
+            from_zero = deployed_actor(stock, self._adapter, self._deploy, zero_noise=True)
             played = self._play(from_zero, config.test_seeds, stop)
             progress.zero_noise = played.summary()
             progress.zero_noise_outcomes = played.outcomes.tolist()
@@ -99,7 +103,7 @@ class Evaluator:
         if not progress.iteration and self._own_n_action_steps == self._adapter.executed:
             return Outcome(progress.baseline)
         stock = StockPolicy(self._folder.last, self._adapter)
-        after = self._play(StockActor(stock, self._adapter), test_seeds, stop)
+        after = self._as_deployed(stock, stop)
         zero_noise = progress.zero_noise
         differs = self._config.as_trained and stock.precision != "fp32"
         return Outcome(
@@ -149,8 +153,14 @@ class Evaluator:
         holds = ended.baseline == self._progress.baseline and ended.iterations == self._progress.iteration
         return ended if holds else None
 
-    def _play(self, actor: Actor, env_seeds: Sequence[int], stop: Stop, videos: int = 0) -> Evaluation:
-        evaluation = evaluate(self._player, actor, env_seeds, videos, stop)
+    def _as_deployed(self, stock: StockPolicy, stop: Stop) -> Evaluation:
+        actor = deployed_actor(stock, self._adapter, self._deploy)
+        return self._play(actor, self._config.test_seeds, stop, hold_seconds=self._deploy.hold_seconds)
+
+    def _play(
+        self, actor: Actor, env_seeds: Sequence[int], stop: Stop, videos: int = 0, hold_seconds: float | None = None
+    ) -> Evaluation:
+        evaluation = evaluate(self._player, actor, env_seeds, videos, stop, hold_seconds)
         self._progress.evaluation_episodes += len(env_seeds)
         return evaluation
 

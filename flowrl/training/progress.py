@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from flowrl.base.errors import require
 from flowrl.evaluation.scoring import Score
+from flowrl.evaluation.settings import DeploymentConfig
 from flowrl.reports.summary import History
 from flowrl.rollout.records import Rollout
 
@@ -40,6 +41,7 @@ class Progress:
     zero_noise: Score | None = None
     zero_noise_outcomes: list[bool] = field(default_factory=list)
     env_fingerprint: str | None = None  # of the env in which the baseline was measured
+    deploy: DeploymentConfig = field(default_factory=DeploymentConfig)  # and how
     history: History = field(default_factory=list)
     unlogged: dict[str, float] | None = None  # the last iteration's metrics, if the run was stopped in its validation
 

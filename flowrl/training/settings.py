@@ -5,7 +5,7 @@ from typing import Annotated
 
 from flowrl.base.errors import require
 from flowrl.base.settings import Count, Episodes, Seed, Weight, within
-from flowrl.evaluation.settings import ScoringConfig
+from flowrl.evaluation.settings import DeploymentConfig, ScoringConfig
 from flowrl.rollout.settings import MemoryConfig
 
 
@@ -29,7 +29,7 @@ class RunConfig:
 @dataclass
 class BudgetConfig:
     iterations: Annotated[int, within(0, 1_000_000)] = 40
-    """The coach's default is 12, and imitation's 16. At 0, the policy is only evaluated and saved."""
+    """Each algorithm and noise scheme brings its own default. At 0, the policy is only evaluated and saved."""
     episodes: Episodes = 192
     """In each iteration's rollout, over all ranks. The coach's and imitation's default is 64."""
     max_faulty_iterations: Count = 3
@@ -50,5 +50,6 @@ class LoopConfig:
     """Every random number of the run follows from it."""
     train: BudgetConfig = field(default_factory=BudgetConfig)
     eval: ScoringConfig = field(default_factory=ScoringConfig)
+    deploy: DeploymentConfig = field(default_factory=DeploymentConfig)
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     run: RunConfig = field(default_factory=RunConfig)

@@ -1,6 +1,7 @@
 """The training loop: collect, learn, log, save."""
 
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Algorithm, Iteration
+from flowrl.algorithms.holding import steps_to_hold
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError
 from flowrl.base.files import require_disk
@@ -65,7 +67,7 @@ class Trainer:
         self._budget = Budget(player.spec, config.train.keep_tasks)
         self.progress = progress = TypeAdapter(Progress).validate_python(saved["progress"]) if saved else Progress()
         self._costs = Costs(player, adapter, progress)
-        self._evaluator = Evaluator(player, adapter, folder, config.eval, progress, identity.env_fingerprint)
+        self._evaluator = Evaluator(player, adapter, folder, config, progress, identity.env_fingerprint)
         self._validation = None
         if config.eval.validation_episodes:
             self._validation = Validation(self._evaluator, algorithm, adapter, folder, config, progress)
@@ -131,7 +133,11 @@ class Trainer:
         )
         env_seeds = seeds.training_starts(config.seed, iteration.number, config.train.episodes // algorithm.group_size)
         env_seeds = self._budget.assign(env_seeds, progress.history, np.random.default_rng(env_seeds))
-        starts = [Start(seed, member) for seed in env_seeds for member in range(algorithm.group_size)]
+        hold = round(config.deploy.hold_seconds * self._player.spec.fps)
+        starts = [
+            Start(seed, member, hold=steps_to_hold(number, hold, self._adapter.executed))
+            for number, (seed, member) in enumerate(itertools.product(env_seeds, range(algorithm.group_size)))
+        ]
 
         with self._costs.counting():
             began = time.perf_counter()

@@ -75,7 +75,7 @@ def test_failures_are_tried_again_from_before_the_blamed_decision_and_counted_ap
 def test_only_a_retry_is_abandoned_and_only_when_the_critic_is_sure(arm, monkeypatch, logit, decisions):
     teacher, adapter, player, schedule = arm
     monkeypatch.setattr(teacher, "value_logit", lambda inputs, _: torch.full((len(inputs),), logit))
-    actor = TeacherActor(teacher, adapter, explores=True)
+    actor = TeacherActor(teacher, adapter, None, explores=True)
     (whole,) = player.play(actor, [Start(0)], limits=schedule.limits, saves=True).episodes
     (retry,) = player.play(actor, [Start(0, snapshot=whole.snapshots[1])], limits=schedule.limits).episodes
     assert (len(whole.executed), whole.abandoned) == (5, False)

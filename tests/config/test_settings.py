@@ -166,7 +166,7 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
 
 @pytest.mark.parametrize(
     ("arguments", "target"),
-    [("", 0.025), ("algo=grpo", 0.005), ("noise=sde algo=grpo", 0.0005), ("noise=sde algo.kl_target=0.025", 0.025)],
+    [("", 0.025), ("algo=grpo", 0.005), ("noise=sde algo=grpo", 0.002), ("noise=sde algo.kl_target=0.025", 0.025)],
 )
 def test_sde_brings_its_own_kl_target(arguments, target):
     assert api.settings(*arguments.split()).algo.kl_target == target

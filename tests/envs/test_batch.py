@@ -95,7 +95,7 @@ def test_each_task_of_a_suite_practises_on_arrays_of_its_own():
 
 @pytest.mark.parametrize("limit", ["joint_speed:20", "table_force:1"])
 def test_an_arm_over_its_limits_is_stopped_at_the_same_step(limit):
-    pool, env = open_pool(f"+env.limits={{{limit}}}")
+    pool, env = open_pool(f"+env.limits={{{limit}}}", "env.desk.max_relative_target=20")
     with pool:
         actor = Scripted(env, lambda actions: actions + np.float32([0, 12, 0, 0, 0, 0]) * ("force" in limit))
         ours = Player(pool).for_practice().play(actor, STARTS)
@@ -117,7 +117,7 @@ def test_threads_change_nothing_and_a_time_limit_holds():
 
 
 def test_a_restored_episode_goes_on_to_the_last_bit():
-    pool, env = open_pool(*OWNERS)
+    pool, env = open_pool(*OWNERS, "env.limits.table_force=null")
     with pool:
         player = Player(pool).for_practice()
         actor = Scripted(env)

@@ -14,6 +14,7 @@ def test_the_included_tasks_have_the_same_episodes(task):
     env = gymnasium.make(
         f"flowrl/{task}-v0",
         disable_env_checker=True,
+        desk={"torque": 3.35},  # which the runs of those releases keep
         randomize={"colors": 0.2, "mass": 0.3, "lighting": 0.3, "friction": 0.2},
     )
     arm = env.unwrapped

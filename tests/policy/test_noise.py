@@ -13,7 +13,7 @@ from support.models import flow, observations
 
 
 def test_reinflow_starts_geometric():
-    sigma = build.noise(ReinFlowConfig(), 10, 4, 2).sigma()
+    sigma = build.noise(ReinFlowConfig(first=0.1, last=0.002, last_step=True), 10, 4, 2).sigma()
     assert sigma.shape == (10, 2)
     torch.testing.assert_close(sigma[[0, -1], 0], torch.tensor([0.1, 0.002]))
     torch.testing.assert_close(sigma[1:] / sigma[:-1], torch.full((9, 2), 0.02 ** (1 / 9)))
@@ -64,7 +64,7 @@ def test_sde_by_hand():
 
 @given(st.lists(st.integers(1, 8), min_size=1, max_size=6))
 def test_only_executed_actions_count(executed):
-    counted = build.noise(ReinFlowConfig(), 3, 8, 2).counted_modes(torch.tensor(executed))
+    counted = build.noise(ReinFlowConfig(modes=None), 3, 8, 2).counted_modes(torch.tensor(executed))
     assert counted.tolist() == [[True] * n + [False] * (8 - n) for n in executed]
     assert build.noise(SmoothConfig(modes=3), 10, 8, 2).counted_modes(torch.tensor(executed)).all()
 
@@ -74,8 +74,23 @@ def test_a_step_that_the_policy_lacks_is_refused():
         build.noise(SmoothConfig(steps=[3]), 3, 4, 2)
 
 
-def test_the_chain_records_the_noise_that_was_played(adapter):
-    policy = flow(adapter, SmoothConfig(steps=[-1]))
+@pytest.mark.parametrize("noise", [SmoothConfig(steps=[-1]), ReinFlowConfig(last_step=True), SDEConfig(last_step=True)])
+def test_the_chain_records_the_noise_that_was_played(adapter, noise):
+    policy = flow(adapter, noise)
     prefix = adapter.encode(adapter.preprocess(*observations(adapter)))
     chunk, chain = policy.sample(prefix, torch.randn(3, *policy.latent_shape), torch.randn(3, *policy.eps_shape))
-    torch.testing.assert_close(chain.draw[:, 0], policy.noise.to_modes(chunk))
+    torch.testing.assert_close(chain.draw[:, -1], policy.noise.to_modes(chunk))
+
+
+def test_independent_noise_is_played_at_every_position_and_scored_at_its_true_std(adapter):
+    policy = flow(adapter, ReinFlowConfig(first=1e-5, last=0.2, modes=1, last_step=True))
+    prefix = adapter.encode(adapter.preprocess(*observations(adapter, 1)))[torch.zeros(500, dtype=int)]
+    latent = torch.randn(1, *policy.latent_shape).expand(500, -1, -1)
+    chunk, chain = policy.sample(prefix, latent, torch.randn(500, *policy.eps_shape))
+    torch.testing.assert_close((cosine_basis(4, 4) @ chunk).std(0), torch.full((4, 2), 0.2), rtol=0.15, atol=0)
+    assert ((chain.draw - chain.mean) / chain.std)[:, -1].std() == pytest.approx(1, rel=0.1)
+
+
+def test_steps_that_are_far_quieter_than_the_loudest_are_not_replayed():
+    assert build.noise(ReinFlowConfig(first=0.1, last=0.002, last_step=True), 5, 4, 2).replayed_steps == [0, 1]
+    assert build.noise(SmoothConfig(), 5, 4, 2).replayed_steps == [0, 1, 2, 3, 4]

@@ -59,7 +59,7 @@ def train(policy, folder, *others):
 
 def stock(command, folder):
     """A shell command, in a new process and a new working directory."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     variables = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "HF_HUB_OFFLINE": "1",

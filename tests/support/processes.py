@@ -49,7 +49,7 @@ def start_process(function, *arguments):
 
 def forked(command, folder):
     """As `stock`, without paying for the imports again. It is a script of lerobot's, or one that `python` is given."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     process = start_process(_run_script, shlex.split(command), folder)
     process.join()
     assert process.exitcode == 0

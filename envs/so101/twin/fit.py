@@ -22,7 +22,7 @@ from flowrl.envs.so101.settings import SO101Config
 from flowrl.envs.so101.tasks.task_file import TaskFile, read_partial_task
 from flowrl.envs.so101.twin import appearance, files, pictures
 from flowrl.envs.so101.twin.inputs import read_motions
-from flowrl.envs.so101.twin.motion import Motion, first_pose, top_speed
+from flowrl.envs.so101.twin.motion import Motion, cap_needed, first_pose, top_speed
 from flowrl.envs.so101.twin.replay import Outcome, replay_recording
 from flowrl.envs.so101.twin.report import TwinReport
 from flowrl.envs.so101.twin.servos import ServoFit, fit_servos
@@ -74,7 +74,9 @@ def fit_twin(
     replays = [outcome.replay for outcome in outcomes if outcome.replay]
     if replays:
         env["replays"] = files.write_replays(folder, home, dataset, replays)
-    env["limits"] = {"joint_speed": _speed_limit(motions, outcomes), "table_force": _TABLE_FORCE}
+    needed = _until_success(motions, outcomes)
+    env["limits"] = {"joint_speed": max(top_speed(each.angles) for each in needed), "table_force": _TABLE_FORCE}
+    env["desk"]["max_relative_target"] = cap_needed(needed).tolist()
     env["randomize"] = _UNCERTAIN
     pictures.cameras(found, SO101Env(**files.without_variation(env))).save(folder / "cameras.png")
     pictures.servos(servos, folder / "servos.png")
@@ -128,10 +130,10 @@ def _cameras(found: Survey, dataset: Dataset) -> dict[str, Any]:
     return {"cameras": list(poses), "camera_poses": poses, "image_size": [height, width]}
 
 
-def _speed_limit(motions: Sequence[Motion], outcomes: Sequence[Outcome]) -> float:
-    """The top speed on the way to a success. An owner who has failed, or is done, may yank the arm back."""
-    replayed = [m.angles[: len(each.replay.actions)] for m, each in zip(motions, outcomes, strict=True) if each.replay]
-    return max(map(top_speed, replayed or [motion.angles for motion in motions]))
+def _until_success(motions: Sequence[Motion], outcomes: Sequence[Outcome]) -> Sequence[Motion]:
+    """An owner who has failed, or is done, may yank the arm back."""
+    pairs = zip(motions, outcomes, strict=True)
+    return [motion.until(len(each.replay.actions)) for motion, each in pairs if each.replay] or motions
 
 
 def _arm(found: Survey, servos: ServoFit) -> dict[str, Any]:
@@ -145,6 +147,7 @@ def _arm(found: Survey, servos: ServoFit) -> dict[str, Any]:
         "damping": servos.damping,
         "backlash": servos.backlash,
         "delay": servos.delay,
+        "camera_lag": max(0, round(found.scene.lag)),
     }
 
 

@@ -17,6 +17,7 @@ _STALLED = np.radians(0.4)  # the most that they then move in a step
 _LONGEST_LAG = 9  # steps
 _SHORTEST_HOLD = 9
 _JUMP = np.radians(15)  # no servo turns so far in one step
+_SMALLEST_CAP = 10  # degrees, for a joint that hardly moved
 _SET_OFF = np.radians(3)  # from the first pose
 
 
@@ -39,6 +40,9 @@ class Motion:
         """The first step after the idle time."""
         return int(np.argmax(np.abs(self.angles - self.angles[0]).max(1) > _SET_OFF))
 
+    def until(self, steps: int) -> "Motion":
+        return Motion(self.log, self.angles[:steps], self.commands[:steps])
+
     def holds(self) -> list[range]:
         """The steps in which the jaws stall on something, longest first."""
         jaw = self.angles[:, -1]
@@ -59,6 +63,15 @@ def top_speed(angles: np.ndarray, window: int = 3) -> float:
     steps = np.diff(steady(angles)[:, ARM], axis=0)
     travel = ndimage.uniform_filter1d(np.where(np.abs(steps) < _JUMP, steps, 0), window, axis=0)
     return float(np.degrees(np.abs(travel).max(initial=0))) * FPS
+
+
+def cap_needed(motions: Sequence[Motion]) -> np.ndarray:
+    """For each joint, in degrees: a `max_relative_target` that would have changed none of their commands.
+
+    The first steps do not count, since a follower may have to jump to where its leader is.
+    """
+    gaps = [np.abs(steady(each.commands - each.angles))[_LONGEST_LAG:].max(0) for each in motions]
+    return np.degrees(np.max(gaps, axis=0)).clip(_SMALLEST_CAP)
 
 
 def first_pose(motions: Sequence[Motion]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Fits the servos' stiffness, damping, backlash and delay, by replaying the commands on an arm that touches nothing."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,10 +9,11 @@ import numpy as np
 from mujoco import rollout
 from scipy.optimize import least_squares
 
-from flowrl.envs.so101.desk import set_servo_response
+from flowrl.envs.so101.desk import set_servos
 from flowrl.envs.so101.model import FPS, SUBSTEPS
 from flowrl.envs.so101.scene import arm_spec
 from flowrl.envs.so101.servos import Servos
+from flowrl.envs.so101.settings import Desk
 from flowrl.envs.so101.twin.motion import Motion
 from flowrl.envs.so101.units import JOINTS
 
@@ -45,12 +47,13 @@ class _FreeArm:
 
     def replay(self, motion: Motion, values: np.ndarray, delay: int) -> np.ndarray:
         """The angles before each step, in degrees."""
-        set_servo_response(self._model, values[:6], values[6:12])
+        model = copy.copy(self._model)
+        set_servos(model, values[:6], values[6:12], Desk.torque)
         servos = Servos(delay=delay, backlash=np.radians(values[12]))
         servos.hold(motion.angles[0])
         controls = np.repeat([servos.pass_on(command) for command in motion.commands[:-1]], SUBSTEPS, axis=0)
         state = np.concatenate([[0], motion.angles[0], np.zeros(len(JOINTS))])  # time, positions and velocities
-        states, _ = rollout.rollout(self._model, self._data, state, controls)
+        states, _ = rollout.rollout(model, self._data, state, controls)
         return np.degrees([motion.angles[0], *states[0, SUBSTEPS - 1 :: SUBSTEPS, 1:7]])
 
     def errors(self, motions: Sequence[Motion], values: np.ndarray, delay: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from flowrl.algorithms.coach.teacher import Teacher, noise_log_prob, teacher_inp
 from flowrl.algorithms.coach.tuning import EXPLORATION
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Origin, Stored
 from flowrl.rollout.actors import Observations, Recorded, sample_normal
-from flowrl.simulation.contract import STATE
+from flowrl.simulation.contract import STATE, Guard
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,20 @@ class Practised:
     log_prob: float
 
 
+def guarded(chunks: Tensor, states: np.ndarray, adapter: Adapter, guard: Guard | None) -> np.ndarray:
+    """A teacher's chunks as it plays and teaches them: in the env's units, and within its limits."""
+    actions = adapter.to_env_units(chunks, states)
+    return guard(actions) if guard else actions
+
+
 class TeacherActor:
     """Plays without rendering. If it `explores`, it records each decision, and abandons retries that are decided."""
 
     observes = False
     threads: int | None = 1
 
-    def __init__(self, teacher: Teacher, adapter: Adapter, explores: bool) -> None:
+    def __init__(self, teacher: Teacher, adapter: Adapter, guard: Guard | None, explores: bool) -> None:
+        self._guard = guard
         self._teacher = teacher
         self._adapter = adapter
         self._explores = explores
@@ -40,11 +47,11 @@ class TeacherActor:
         residual = self._teacher.best_residual(inputs)
         states = observations.seen[STATE]
         if not self._explores:
-            return self._adapter.to_env_units(self._teacher(inputs, residual), states)
+            return guarded(self._teacher(inputs, residual), states, self._adapter, self._guard)
         noise = sample_normal(observations.exploration_generators, residual.shape[1:])
         residual += noise
         columns = inputs.numpy(), observations.time_used, residual.numpy(), noise_log_prob(noise).tolist()
-        actions = self._adapter.to_env_units(self._teacher(inputs, residual), states)
+        actions = guarded(self._teacher(inputs, residual), states, self._adapter, self._guard)
         return Recorded(actions, list(map(Practised, *columns)), self._decided_retries(observations, inputs))
 
     def _decided_retries(self, observations: Observations, inputs: Tensor) -> list[int]:
@@ -62,7 +69,8 @@ class DrivingActor:
     observes = True
     threads: int | None = None
 
-    def __init__(self, teacher: Teacher, adapter: Adapter, dataset: AggregatedDataset) -> None:
+    def __init__(self, teacher: Teacher, adapter: Adapter, guard: Guard | None, dataset: AggregatedDataset) -> None:
+        self._guard = guard
         self._teacher = teacher
         self._adapter = adapter
         self._dataset = dataset
@@ -73,4 +81,4 @@ class DrivingActor:
         residual += EXPLORATION.driving_noise * sample_normal(observations.exploration_generators, residual.shape[1:])
         chunk = self._teacher(torch.from_numpy(inputs), residual)
         records = self._dataset.store(observations.seen, observations.instructions, inputs, Origin.TEACHER, chunk)
-        return Recorded(self._adapter.to_env_units(chunk, observations.seen[STATE]), records)
+        return Recorded(guarded(chunk, observations.seen[STATE], self._adapter, self._guard), records)

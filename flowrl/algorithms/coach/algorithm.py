@@ -20,9 +20,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.coach import tuning
+from flowrl.algorithms.coach.actors import guarded
 from flowrl.algorithms.coach.guidance import DemonstratedGuidance, Guidance
 from flowrl.algorithms.coach.task_coach import Standing, TaskCoach
 from flowrl.algorithms.coach.teacher import teacher_inputs
@@ -122,7 +124,7 @@ class Coaching(Algorithm[CoachedRollout]):
     def _label(self, standing: Standing, decisions: Decisions, effort: float) -> Labels:
         """One task's labels. Their priorities add up to its `effort`, however long its episodes are."""
         if standing.is_worth_copying:
-            chunks = standing.teacher(decisions.observed)
+            chunks = self._within_the_limits(standing.teacher(decisions.observed), decisions)
             lengths = torch.full((len(decisions),), chunks.shape[1])
             priority = torch.ones(len(decisions))
             recorded = decisions.origin == Origin.RECORDING
@@ -133,6 +135,14 @@ class Coaching(Algorithm[CoachedRollout]):
             chunks, lengths, priority = decisions.chunk, decisions.executed, decisions.reward
         priority = effort * priority.double() / priority.sum().clamp_min(1)
         return self._distiller.labels(decisions, chunks, lengths, priority)
+
+    def _within_the_limits(self, chunks: Tensor, decisions: Decisions) -> Tensor:
+        adapter = self._setup.adapter
+        spec = self._setup.spec
+        if spec.guard is None:
+            return chunks
+        states = decisions.observed[:, : len(spec.first_state)].numpy()
+        return adapter.from_env_units(guarded(chunks, states, adapter, spec.guard), states)
 
     def _metrics(self, standings: dict[int | None, Standing]) -> dict[str, float]:
         each = [standing.metrics for standing in standings.values()]

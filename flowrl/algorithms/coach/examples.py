@@ -11,7 +11,6 @@ from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
 from flowrl.base.distributed import World
 from flowrl.data.trajectory import Trajectory
 from flowrl.policy.flow import FlowRL
-from flowrl.simulation.contract import STATE
 
 _BATCH = 32  # observations that are denoised at once
 
@@ -41,9 +40,7 @@ def of_demonstrations(trajectories: list[Trajectory], adapter: Adapter) -> Examp
     chunks = []
     for each in trajectories:
         assert each.simulator_states is not None
-        actions = each.chunks_from(range(len(each)), adapter.executed)
-        batch = adapter.preprocess({STATE: each.states}, each.instructions, actions)
-        chunks.append(adapter.target(batch)[..., : adapter.action_size].cpu())
+        chunks.append(adapter.from_env_units(each.chunks_from(range(len(each)), adapter.executed), each.states))
         inputs.append(torch.from_numpy(join_inputs(each.states, each.simulator_states, each.instructions)))
     count = sum(map(len, inputs))
     return Examples(torch.cat(inputs), torch.cat(chunks), torch.ones(count), min(CLONING.demonstration_steps, count))

@@ -79,7 +79,7 @@ class DemonstratedGuidance(Guidance):
         if self._config.recordings_share and iteration.number % self._config.keep_iterations == 0:
             others += self._store_recordings(stop)
         if driven := int(coach.schedule.driven_share() * len(starts)):
-            driver = DrivingActor(coach.practice.teacher, self._setup.adapter, self._dataset)
+            driver = DrivingActor(coach.practice.teacher, self._setup.adapter, self._setup.spec.guard, self._dataset)
             others += self._setup.player.play(driver, starts[:driven], stop, limits=coach.schedule.limits).episodes
         return others, starts[driven:]
 

@@ -113,7 +113,7 @@ class Practice:
         return [replace(start, member=member) for start, member in zip(starts, members.tolist(), strict=True)]
 
     def _play(self, starts: Sequence[Start], explores: bool, stop: Stop = never, saves: bool = False) -> Rollout:
-        actor = TeacherActor(self.teacher, self._adapter, explores)
+        actor = TeacherActor(self.teacher, self._adapter, self._player.spec.guard, explores)
         return self._player.play(actor, starts, stop, limits=self._schedule.limits, saves=saves)
 
     def _learn(self, episodes: Sequence[Episode], rng: np.random.Generator) -> None:

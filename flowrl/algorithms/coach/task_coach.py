@@ -117,7 +117,7 @@ class TaskCoach:
     def _is_worse(self, practice: Practice, rollout: Rollout) -> bool:
         """Than the policy, on the same initial states and within the same time."""
         limits = self.schedule.limits
-        actor = TeacherActor(practice.teacher, self._setup.adapter, explores=False)
+        actor = TeacherActor(practice.teacher, self._setup.adapter, self._setup.spec.guard, explores=False)
         played = self._player.play(actor, [episode.start for episode in rollout.episodes], limits=limits)
         solved = {episode.start for episode in played.episodes if episode.success}
         teacher = [episode.start in solved for episode in rollout.episodes]

@@ -3,7 +3,7 @@
 import enum
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,15 @@ from torch import Tensor
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.prefix import Encoded
+from flowrl.algorithms.holding import hold_labels
 from flowrl.base.batches import Batch
 from flowrl.base.distributed import World
 from flowrl.rollout.actors import FlowActor, Observations
-from flowrl.rollout.buffer import Cameras, Frames, ObservationBuffer, storage_device
+from flowrl.rollout.buffer import Frames, ObservationBuffer, storage_device
 from flowrl.rollout.experience import Experience, iteration_of
 from flowrl.rollout.records import Episode
 from flowrl.rollout.settings import MemoryConfig
+from flowrl.simulation.contract import EnvSpec
 
 log = logging.getLogger(__name__)
 FOLDER = "looks"
@@ -31,6 +33,7 @@ class Origin(enum.IntEnum):
     POLICY = 0
     TEACHER = 1
     RECORDING = 2
+    HOLD = 3  # anyone's, after its success. Its chunk is its label.
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,17 @@ class AggregatedDataset:
     """It lies in the run's `folder`, so that a resumed run has it too."""
 
     def __init__(
-        self, adapter: Adapter, cameras: Cameras, memory: MemoryConfig, folder: Path, world: World, iterations_kept: int
+        self, adapter: Adapter, spec: EnvSpec, memory: MemoryConfig, folder: Path, world: World, iterations_kept: int
     ) -> None:
         self._adapter = adapter
+        self._spec = spec
         self._world = world
         self._iterations_kept = iterations_kept
         self._iterations = range(0)
         kind: Any = Frames if adapter.trains_backbone() else adapter.prefix_type
         self.experience = Experience[Any](kind, storage_device(adapter), memory, folder / FOLDER, world)
         self._buffer = ObservationBuffer(adapter, self.experience)
-        self._buffer.cameras = cameras
+        self._buffer.cameras = spec.cameras
         self.decisions: Decisions | None = None
 
     def store(
@@ -93,27 +97,27 @@ class AggregatedDataset:
         return [Stored(*each, origin) for each in zip(rows, observed, chunk.cpu().numpy(), strict=True)]
 
     def keep(self, episodes: Sequence[Episode], successes: Sequence[bool], iteration: int) -> Decisions | None:
-        """Add an iteration's episodes to the table, and return it."""
+        """Add an iteration's episodes to the table. Returns all its decisions that came before a success."""
         if episodes:
-            records: list[Stored] = [record for episode in episodes for record in episode.records]
-            lengths = [len(episode.records) for episode in episodes]
-            new = Decisions(
-                row=torch.tensor([record.row for record in records]),
-                observed=torch.from_numpy(np.stack([record.observed for record in records])),
-                chunk=torch.from_numpy(np.stack([record.chunk for record in records])),
-                executed=torch.tensor([steps for episode in episodes for steps in episode.executed]),
-                reward=torch.from_numpy(np.repeat(successes, lengths)).float(),
-                seed=torch.from_numpy(np.repeat([episode.start.seed for episode in episodes], lengths)),
-                episode=torch.tensor([episode.records[0].row for episode in episodes for _ in episode.records]),
-                origin=torch.tensor([record.origin for record in records]),
-            )
-            self.decisions = new if self.decisions is None else Batch.concat([self.decisions, new])
+            new = [_table(episodes, successes)]
+            if holding := [episode for episode in episodes if episode.holds]:
+                new.append(self._holds_of(holding))
+            self.decisions = Batch.concat(new if self.decisions is None else [self.decisions, *new])
         self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
         if self._iterations.start and self.decisions is not None:
             self.experience.forget_before(self._iterations.start)
             recent = self.decisions.iteration >= self._iterations.start
             self.decisions = self.decisions[recent] if recent.any() else None
-        return self.decisions
+        return self.decisions and self.decisions[self.decisions.origin != Origin.HOLD]
+
+    def _holds_of(self, episodes: Sequence[Episode]) -> Decisions:
+        afterwards = [
+            replace(each, records=[hold.record for hold in each.holds], executed=[0] * len(each.holds))
+            for each in episodes
+        ]
+        table = _table(afterwards, [True] * len(episodes))
+        labels = hold_labels(episodes, self._adapter, self._spec)
+        return replace(table, chunk=labels, origin=torch.full_like(table.origin, Origin.HOLD))
 
     def prefixes(self, rows: Tensor) -> Encoded:
         return self._buffer.prefixes(rows)
@@ -148,6 +152,21 @@ class AggregatedDataset:
         present = self._world.sum(self.held_here(self.decisions.row).int()).bool()
         self.decisions = self.decisions[present] if present.any() else None
         return int((~present).sum())
+
+
+def _table(episodes: Sequence[Episode], successes: Sequence[bool]) -> Decisions:
+    records: list[Stored] = [record for episode in episodes for record in episode.records]
+    lengths = [len(episode.records) for episode in episodes]
+    return Decisions(
+        row=torch.tensor([record.row for record in records]),
+        observed=torch.from_numpy(np.stack([record.observed for record in records])),
+        chunk=torch.from_numpy(np.stack([record.chunk for record in records])),
+        executed=torch.tensor([steps for episode in episodes for steps in episode.executed]),
+        reward=torch.from_numpy(np.repeat(successes, lengths)).float(),
+        seed=torch.from_numpy(np.repeat([episode.start.seed for episode in episodes], lengths)),
+        episode=torch.tensor([episode.records[0].row for episode in episodes for _ in episode.records]),
+        origin=torch.tensor([record.origin for record in records]),
+    )
 
 
 class RecordingActor(FlowActor):

@@ -10,31 +10,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Iteration, Probe, Setup
 from flowrl.algorithms.distillation.continuation import continued
-from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions
+from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions, Origin
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, memory
+from flowrl.base.batches import Batch
 from flowrl.base.errors import require
 from flowrl.rollout.records import Rollout
 
 _WARM_UP_STEPS = 5
 _LAST_PHASE = 4  # the last iteration takes so many times as many steps; the others only prepare the next rollout
 _MAX_GRAD_NORM = 1.0
+_HOLD_SHARE = 0.15  # of each batch, from after a success
 _NOMINAL_WIDTH = 256  # at one learning rate, Muon's step changes a wider matrix's output more
+
+
+def scaled_lr(lr: float, adapter: Adapter) -> float:
+    widest = max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
+    return lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
 
 
 class Distiller:
     def __init__(self, config: DistillationConfig, setup: Setup) -> None:
         self._config = config
         self._adapter = adapter = setup.adapter
-        widest = max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
-        self._lr = config.teach_lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
+        self._lr = scaled_lr(config.teach_lr, adapter)
         self._lora = setup.lora
         self.dataset = AggregatedDataset(
-            adapter, setup.spec.cameras, setup.memory, setup.folder, setup.world, config.keep_iterations
+            adapter, setup.spec, setup.memory, setup.folder, setup.world, config.keep_iterations
         )
         factors = self._lora.factors if self._lora else ()
         self.optimiser = Optimiser(adapter, setup.world, backbone_share=config.backbone_lr_share, extra=factors)
@@ -51,7 +58,7 @@ class Distiller:
 
     def distil(self, labels: Labels, iteration: Iteration) -> dict[str, float]:
         began = time.perf_counter()
-        self._loss.labels = labels
+        self._loss.labels = self._with_holds(labels)
         steps = self._config.teach_steps * (_LAST_PHASE if iteration.is_last else 1)
         figures = []
         with self._phase(iteration.rng):
@@ -70,6 +77,16 @@ class Distiller:
         }
         metrics |= {"update/steps": taken, "faults/skipped_steps": steps - taken, "train/labels": len(labels)}
         return metrics | self.dataset.experience.metrics() | {"time/teach": time.perf_counter() - began}
+
+    def _with_holds(self, labels: Labels) -> Labels:
+        assert self.dataset.decisions is not None
+        holds = self.dataset.decisions[self.dataset.decisions.origin == Origin.HOLD]
+        if not len(holds):
+            return labels
+        chunks = holds.chunk[:, torch.arange(self._positions).clamp_max(self._adapter.executed - 1)]
+        each = float(labels.priority.sum()) / len(holds) * _HOLD_SHARE / (1 - _HOLD_SHARE)
+        priority = labels.priority.new_full((len(holds),), each)
+        return Batch.concat([labels, Labels(holds.row, chunks, torch.full_like(holds.row, self._positions), priority)])
 
     def _phase(self, rng: np.random.Generator) -> contextlib.AbstractContextManager[None]:
         return self._lora.phase(rng) if self._lora else contextlib.nullcontext()

@@ -7,6 +7,7 @@ times that the sampler visits. So the policy learns the typical label, and takes
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
-from flowrl.algorithms.distillation.dataset import AggregatedDataset
+from flowrl.adapters.prefix import Encoded
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
@@ -31,6 +32,14 @@ class Labels(Batch):
     priority: Tensor  # its relative chance of being sampled
 
 
+class Observed(Protocol):
+    """Stored observations, each of which is on one rank."""
+
+    def prefixes(self, rows: Tensor) -> Encoded: ...
+
+    def held_here(self, rows: Tensor) -> Tensor: ...
+
+
 class LabelLoss:
     """`whole` is the view of the `adapter` for labels that are longer than what that computes."""
 
@@ -39,7 +48,7 @@ class LabelLoss:
     labels: Labels
 
     def __init__(
-        self, adapter: Adapter, whole: Adapter, dataset: AggregatedDataset, batch_size: int, micro_batch_gb: float
+        self, adapter: Adapter, whole: Adapter, dataset: Observed, batch_size: int, micro_batch_gb: float
     ) -> None:
         self._short = adapter
         self._whole = whole

@@ -46,6 +46,7 @@ class MicroBatches:
             self._bytes_per_row = self._bytes_per_row or bytes_per_row(self._model, lambda n: loss_of(rows[n]))
             for some in rows.split(max(1, int(self._budget / self._bytes_per_row))):
                 loss = loss_of(some)
-                (weight * loss).backward()
+                if torch.is_grad_enabled():
+                    (weight * loss).backward()
                 total += loss.detach()
         return total

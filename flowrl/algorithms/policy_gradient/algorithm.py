@@ -11,6 +11,7 @@ import torch
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
 from flowrl.algorithms.policy_gradient.advantages import Estimator
+from flowrl.algorithms.policy_gradient.hold_loss import HoldLoss
 from flowrl.algorithms.policy_gradient.learner import Learner
 from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base import devices, memory
@@ -27,6 +28,9 @@ class PolicyGradient(Algorithm[Exploration]):
         self.group_size = learner.config.group_size
         self._setup = setup
         self._noise = setup.policy.noise
+        self._hold_loss = HoldLoss(setup)
+        if setup.spec.can_hold:
+            self.optimiser.terms.append(self._hold_loss)
 
     @classmethod
     def of(cls, config: PolicyGradientConfig, estimator: Estimator, setup: Setup) -> "PolicyGradient":
@@ -46,6 +50,7 @@ class PolicyGradient(Algorithm[Exploration]):
         rewards = self._setup.reward(rollout.episodes, self.learner.config.gamma)
         # KL is measured in sigmas, so without this, more noise would also mean larger steps in the actions.
         step_scale = iteration.step_scale / max(self.noise_scale, 1)
+        self._hold_loss.learn_from(rollout)
         with contextlib.closing(rollout.prefixes):
             metrics = self.learner.update(rollout, rewards, iteration.rng, iteration.share_done, step_scale)
         sigmas = zip(self._noise.noisy_steps, self._noise.sigma().mean(1).tolist(), strict=True)

@@ -93,9 +93,9 @@ class Learner:
     def minibatches(
         self, rollout: Exploration, advantages: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Decisions]:
-        noisy = len(self.policy.noise.noisy_steps)
-        replayed = min(self._train_steps or noisy, noisy)
-        return sample_minibatches(rollout.episodes, advantages, self.config, noisy, replayed, rng)
+        steps = self.policy.noise.replayed_steps
+        in_an_epoch = min(self._train_steps or len(steps), len(steps))
+        return sample_minibatches(rollout.episodes, advantages, self.config, steps, in_an_epoch, rng)
 
     def _descend(
         self, rollout: Exploration, minibatches: list[Decisions], kl_limit: float, rng: np.random.Generator

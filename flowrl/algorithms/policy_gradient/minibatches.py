@@ -28,8 +28,8 @@ def sample_minibatches(
     episodes: Sequence[Episode],
     advantages: np.ndarray,
     config: PolicyGradientConfig,
-    noisy_steps: int,
-    replayed_steps: int,
+    steps: Sequence[int],
+    steps_in_an_epoch: int,
     rng: np.random.Generator,
 ) -> Iterator[Decisions]:
     """All epochs' minibatches. They are sampled over all ranks' decisions, so sharding does not change them."""
@@ -41,9 +41,9 @@ def sample_minibatches(
     rank, row, executed = torch.tensor(table).T
     useful = np.flatnonzero((np.abs(advantages) > config.min_advantage) & (executed.numpy() > 0))
     # Each decision goes through its noisy steps in an order of its own, so none is seen twice before all are seen.
-    order = rng.permuted(np.tile(np.arange(noisy_steps), (len(row), 1)), axis=1)
+    order = rng.permuted(np.tile(steps, (len(row), 1)), axis=1)
     for epoch in range(config.epochs if len(useful) else 0):
-        steps = order.take(epoch * replayed_steps + np.arange(replayed_steps), axis=1, mode="wrap")
-        decisions = Decisions(rank, row, executed, torch.from_numpy(advantages).float(), torch.from_numpy(steps))
+        chosen = order.take(epoch * steps_in_an_epoch + np.arange(steps_in_an_epoch), axis=1, mode="wrap")
+        decisions = Decisions(rank, row, executed, torch.from_numpy(advantages).float(), torch.from_numpy(chosen))
         for part in np.array_split(rng.permutation(useful), math.ceil(len(useful) / config.minibatch)):
             yield decisions[torch.from_numpy(part)]

@@ -1,7 +1,10 @@
 """A noise scheme turns some of the flow's Euler steps into Gaussians. It knows nothing of the model.
 
-A step's noise lives in an orthonormal basis over the executed positions. An *element* is one (step, mode, joint):
-the unit that has a log-probability and a clipped ratio. With independent noise, the modes are the positions.
+A step's noise is scored in an orthonormal basis over the executed positions. An *element* is one (step, mode, joint):
+the unit that has a log-probability and a clipped ratio.
+
+Independent noise is independent in any such basis too. A task feels only its slow modes, since servos filter the others
+out. So the basis may leave those out: they are still played, but add no variance to the gradient.
 """
 
 import math
@@ -11,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 SIGMA_RANGE = 4.0  # a learned sigma stays within this factor of where it started
+_QUIET = 0.2  # of the largest sigma. The score grows as 1 / sigma, so a quieter step would drown the others' gradient.
 
 
 def flow_times(steps: int) -> Tensor:
@@ -26,6 +30,7 @@ class Noise(nn.Module):
         basis: (M, N) orthonormal rows.
         joints: A.
         learn: Whether the update may change sigma, per step and joint.
+        independent: Whether every position gets noise of its own. Otherwise only the basis's modes get any.
     """
 
     initial: Tensor
@@ -33,11 +38,18 @@ class Noise(nn.Module):
     times: Tensor
     scale: Tensor
 
-    def __init__(self, steps: int, sigmas: dict[int, float], basis: Tensor, joints: int, learn: bool) -> None:
+    def __init__(
+        self, steps: int, sigmas: dict[int, float], basis: Tensor, joints: int, learn: bool, independent: bool = False
+    ) -> None:
         super().__init__()
         self.noisy_steps = sorted(sigmas)
         self.modes, self.positions = basis.shape
         self.joints = joints
+        self.independent = independent
+        self.sampled = self.positions if independent else self.modes  # numbers, for each step and joint
+        self.replayed_steps = [
+            n for n, step in enumerate(self.noisy_steps) if sigmas[step] >= _QUIET * max(sigmas.values())
+        ]
         self.per_position = basis.equal(torch.eye(self.positions))
         self._dt = 1 / steps
         self.register_buffer("initial", torch.tensor([sigmas[step] for step in self.noisy_steps])[:, None])
@@ -52,7 +64,11 @@ class Noise(nn.Module):
 
     def forward(self, x: Tensor, v: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """From x and v (B, S, N, A) at steps `index` (B, S): the next x's mean, and the modes' std (B, S, 1, A)."""
-        return x - self._dt * v, self.sigma()[index][:, :, None] * math.sqrt(self.positions / self.modes)
+        return x - self._dt * v, self.sigma()[index][:, :, None] * math.sqrt(self.positions / self.sampled)
+
+    def spread(self, kick: Tensor) -> tuple[Tensor, Tensor]:
+        """Sampled noise, by position and by mode."""
+        return (kick, self.to_modes(kick)) if self.independent else (self.from_modes(kick), kick)
 
     def to_modes(self, x: Tensor) -> Tensor:
         return x if self.per_position else self.basis @ x
@@ -70,6 +86,14 @@ def cosine_basis(modes: int, positions: int) -> Tensor:
     """The lowest rows of the orthonormal DCT-II: a constant offset, a tilt, a bend, and so on."""
     basis = torch.cos(math.pi * torch.arange(modes)[:, None] * (torch.arange(positions) + 0.5) / positions)
     return basis / basis.norm(dim=1, keepdim=True)
+
+
+def scored_basis(modes: int | None, positions: int) -> Tensor:
+    return torch.eye(positions) if modes is None else cosine_basis(min(modes, positions), positions)
+
+
+def steps_with_noise(steps: int, last_step: bool) -> range:
+    return range(steps if last_step else max(steps - 1, 1))
 
 
 def geometric(steps: Sequence[int], first: float, last: float) -> dict[int, float]:

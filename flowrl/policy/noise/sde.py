@@ -2,10 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
 
-from flowrl.policy.noise.base import Noise, flow_times
+from flowrl.policy.noise.base import Noise, flow_times, scored_basis, steps_with_noise
 from flowrl.policy.noise.settings import SDEConfig
 
 
@@ -20,6 +19,6 @@ class FlowSDE(Noise):
 
 def sde_noise(config: SDEConfig, steps: int, positions: int, joints: int) -> Noise:
     dt = 1 / steps
-    times = enumerate(flow_times(steps).tolist())
+    times = enumerate(flow_times(steps)[steps_with_noise(steps, config.last_step)].tolist())
     sigmas = {step: config.level * math.sqrt(t / max(1 - t, dt) * dt) for step, t in times}
-    return FlowSDE(steps, sigmas, torch.eye(positions), joints, config.learn)
+    return FlowSDE(steps, sigmas, scored_basis(config.modes, positions), joints, config.learn, independent=True)

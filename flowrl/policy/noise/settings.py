@@ -11,6 +11,7 @@ Steps = Annotated[int | None, within(1, 1000)]
 
 @dataclass
 class NoiseConfig:
+    kl_share: ClassVar[float] = 1.0  # of an algorithm's usual KL target
     learn: bool = True
     """Learn sigma for each step and joint, within a factor of four."""
     train_steps: Steps = None
@@ -37,17 +38,25 @@ class SmoothConfig(NoiseConfig):
 
 
 @dataclass
-class ReinFlowConfig(NoiseConfig):
-    first: Sigma = 0.1
-    """The std at the first step, in normalised units."""
-    last: Sigma = 0.002
-    """It falls geometrically, to this at the last."""
+class IndependentNoiseConfig(NoiseConfig):
+    modes: Annotated[int | None, within(1, 10_000)] = 1
+    """How many of the chunk's slowest cosine shapes are scored. With null, each position is, as published."""
+    last_step: bool = False
+    """The last denoising step gets noise too. Nothing then smooths that, and the arm jitters."""
+    train_steps: Steps = 2
 
 
 @dataclass
-class SDEConfig(NoiseConfig):
-    kl_target: ClassVar[float] = 0.0005  # a step has 16 times the elements of smooth noise's
+class ReinFlowConfig(IndependentNoiseConfig):
+    first: Sigma = 0.16
+    """The std at the first noisy step, in normalised units."""
+    last: Sigma = 0.16
+    """It changes geometrically, to this at the last."""
+
+
+@dataclass
+class SDEConfig(IndependentNoiseConfig):
+    kl_share: ClassVar[float] = 0.4  # its early steps are so wide that the same KL would move the actions much further
     level: Sigma = 0.5
     """The diffusion is g = level * sqrt(t / (1 - t)), and a step's std is g * sqrt(dt)."""
     learn: bool = False
-    train_steps: Steps = 1

@@ -6,8 +6,8 @@ from typing import Any
 from lerobot.utils.constants import SUCCESS
 
 from flowrl.base.errors import require
-from flowrl.checkpoints.locate import read_json
 from flowrl.data.dataset import Dataset
+from flowrl.data.recordings import read_labels
 from flowrl.rewards.scorer import Frames, camera_name
 
 
@@ -44,11 +44,5 @@ class Episodes:
         if file is None:
             flags = [each.columns.get(SUCCESS) for each in self._recordings.values()]
             return [None if each is None else bool(each.any()) for each in flags]
-        given = read_json(Path(file).expanduser())
-        last = self.numbers[-1]
-        known = set(map(str, range(last + 1)))
-        wrong = {key: value for key, value in given.items() if key not in known or value not in (False, True)}
-        require(
-            not wrong, f"{file} has {dict(list(wrong.items())[:3])}. Give true or false for episodes from 0 to {last}."
-        )
-        return [bool(given[name]) if name in given else None for name in map(str, self.numbers)]
+        given = read_labels(Path(file).expanduser(), self.numbers[-1])
+        return list(map(given.get, self.numbers))

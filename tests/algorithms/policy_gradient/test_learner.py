@@ -66,7 +66,7 @@ def test_micro_batches_fit_the_budget(adapter, monkeypatch):
 
 
 def test_actions_after_the_episodes_end_do_not_count(adapter):
-    policy = flow(adapter, ReinFlowConfig())
+    policy = flow(adapter, ReinFlowConfig(modes=None))
     rollout = explore(policy)
     before = gradient(make_learner(policy, ppo(minibatch=100)), rollout)
     cut = [episode for episode in rollout.episodes if episode.executed[-1] < 4]
@@ -77,7 +77,7 @@ def test_actions_after_the_episodes_end_do_not_count(adapter):
 
 
 def test_a_subset_of_the_steps_is_drawn_per_decision(adapter):
-    policy = flow(adapter, ReinFlowConfig())
+    policy = flow(adapter, ReinFlowConfig(last_step=True))
     rollout = explore(policy)
     learner = make_learner(policy, ppo(minibatch=100), train_steps=2)
     first, second = learner.minibatches(rollout, np.ones(len(rollout.prefixes)), np.random.default_rng(0))

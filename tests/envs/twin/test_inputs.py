@@ -105,6 +105,6 @@ def test_a_twin_a_run_and_an_export_survive_kills_and_moves(recordings, tmp_path
     assert "not as it was when the twin was fitted" in refused("check", *check)
 
     shutil.rmtree("moved")
-    copy = shutil.move("export", tmp_path / "copy")
+    shutil.move("export", tmp_path / "copy")
     command = next(line for line in card.splitlines() if "lerobot-eval" in line)
-    forked(command.replace("PATH", str(copy)), tmp_path / "elsewhere")
+    forked(command, tmp_path / "copy")

@@ -63,6 +63,8 @@ def the_fit_is_close(folder, world):
     fitted = twin_settings(folder).desk
     np.testing.assert_allclose(fitted["stiffness"][1:3], world["desk"]["stiffness"][1:3], rtol=0.15)
     np.testing.assert_allclose(fitted["first_pose"], world["desk"]["first_pose"], atol=3)
+    assert fitted["camera_lag"] == 0
+    assert 10 < max(fitted["max_relative_target"][:5]) < 45
     np.testing.assert_allclose(fitted["arm_color"], world["desk"]["arm_color"], atol=0.08)
 
 

@@ -1,0 +1,32 @@
+"""Teaches an arm to hold still after its success, whatever the algorithm.
+
+Some episodes go on for a while. The first decision after the success is labelled with the action before it, and each
+later one with the way back to there. So a policy that drifts is taught to undo that.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowrl.adapters.base import Adapter
+from flowrl.rollout.records import Episode
+from flowrl.simulation.contract import EnvSpec
+
+_WHOLE_EVERY = 8  # episodes. The others hold for one decision, which shows many more poses for the cost.
+
+
+def steps_to_hold(episode: int, whole: int, chunk: int) -> int:
+    """For the `episode`-th of a rollout."""
+    return min(whole, chunk) if episode % _WHOLE_EVERY else whole
+
+
+def hold_labels(episodes: Sequence[Episode], adapter: Adapter, spec: EnvSpec) -> Tensor:
+    """A normalised chunk for each of the episodes' `holds`."""
+    holds = [(hold, episode.holds[0].last_action) for episode in episodes for hold in episode.holds]
+    if not holds:
+        return torch.empty(0, adapter.executed, adapter.action_size)
+    chunks = np.array([np.linspace(hold.last_action, first, adapter.executed + 1)[1:] for hold, first in holds])
+    states = np.array([hold.state for hold, _ in holds])
+    return adapter.from_env_units(spec.guard(chunks) if spec.guard else chunks, states)
