@@ -4,8 +4,9 @@ import argparse
 
 import outside_cases
 import so101_cases
-from from_recordings import from_recordings
+from from_recordings import from_recordings, through_lerobot_rollout
 from full_size import full_size
+from on_the_arm import on_the_arm
 from recipes import recipes
 from runner import run
 
@@ -15,6 +16,8 @@ CASES = {
         recipes,
         full_size,
         from_recordings,
+        through_lerobot_rollout,
+        on_the_arm,
         so101_cases.pick,
         so101_cases.pick_real,
         so101_cases.lora,

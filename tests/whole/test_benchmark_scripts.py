@@ -13,6 +13,7 @@ import pytest
 import fair_start
 import from_recordings
 import hidden_desk
+import on_the_arm
 import run
 import runner
 from flowrl.starter.model import small_smolvla, write_backbone
@@ -25,6 +26,7 @@ TINY = {
     "demos": ["episodes=1"],
     "starter": ["episodes=1", "expert_steps=1"],
     "train": ["train.iterations=1", "train.episodes=2", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0"],
+    "algo=offline": ["algo.teach_steps=1", "algo.stride=40"],
     "algo=coach": ["algo.practice_rounds=1", "algo.practice_episodes=2", "algo.teach_steps=1"],
     "eval": ["eval.episodes=2", "env.batch=2"],
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
@@ -99,8 +101,8 @@ def small_vlm(tmp_path):
 
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
-    assert scripts == {"run", "recipes", "full_size", "from_recordings", *MEASUREMENTS, *ELSEWHERE}
-    assert run.CASES.keys() == {*CASES, "more_demonstrations"}
+    assert scripts == {"run", "recipes", "full_size", "from_recordings", "on_the_arm", *MEASUREMENTS, *ELSEWHERE}
+    assert run.CASES.keys() == {*CASES, "more_demonstrations", "on_the_arm", "through_lerobot_rollout"}
 
 
 def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):
@@ -118,7 +120,17 @@ def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
     flags, place = CASES[case]
     spent = functools.reduce(dict.get, filter(None, place.split("/")), result_of(case, flags))
     runs = [runner.summary_of(file.parent) for file in Path("work").glob("*/summary.json")]
-    assert (2, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
+    kept = 64 * (case == "suite")  # episodes of the task that is not trained
+    assert (2 + kept, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
+
+
+@pytest.mark.slow
+def test_the_rounds_and_the_extra_demonstrations_get_the_same_time_on_the_arm(result_of, monkeypatch):
+    for name, value in {"RECORDINGS": 2, "ATTEMPTS": 2, "ROUNDS": 1}.items():
+        monkeypatch.setattr(on_the_arm, name, value)
+    monkeypatch.setattr(on_the_arm, "draw_desk", lambda *given: hidden_desk.draw_desk(*given) | {"meshes": None})
+    minutes = result_of("on_the_arm", "--episodes=1")["minutes_on_the_arm"]
+    assert 0 < 0.8 * minutes["attempts"] < minutes["more_demonstrations"] < minutes["attempts"] + 0.25
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Learning from recorded attempts and demonstrations, with no env: weighted behaviour cloning."""
