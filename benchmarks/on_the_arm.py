@@ -30,8 +30,13 @@ SHOVE = 20  # newtons on the table, which an owner would notice
 TRAINING = {"small": ["algo.train_backbone=true"], "real": []}
 
 
-def on_the_arm(bench: Bench, seed: int = 1, size: str = "small", episodes: int = 100) -> Result:
-    """The seed draws the desk. More demonstrations get as many minutes of the arm, and the same training."""
+def on_the_arm(
+    bench: Bench, seed: int = 1, size: str = "small", episodes: int = 100, uncorrected: bool = False
+) -> Result:
+    """The seed draws the desk. More demonstrations get as many minutes of the arm, and the same training.
+
+    --uncorrected adds rounds without takeovers, which clone the successes alone.
+    """
     kind = SIZES[size]
     world = draw_desk(seed, bench.folder / "desk", kind.image_size)
     recordings = bench.folder / "recordings"
@@ -41,7 +46,7 @@ def on_the_arm(bench: Bench, seed: int = 1, size: str = "small", episodes: int =
 
     def learn(name: str, policy: Path, demonstrations: Path, attempts: list[Path], rounds: int = 1) -> Path:
         data = [f"algo.demonstrations={demonstrations}", f"algo.attempts={json.dumps(list(map(str, attempts)))}"]
-        training = [*TRAINING[size], f"algo.cache={bench.folder / 'frames'}", f"train.iterations={15 * rounds}"]
+        training = [*TRAINING[size], f"algo.cache={bench.folder / 'frames'}", f"train.iterations={10 * rounds}"]
         return bench.flowrl("train", name, "algo=offline", f"policy.path={policy}", *data, *training, f"seed={seed}")
 
     def in_rounds(name: str, corrects: bool) -> tuple[Path, list[Path]]:
@@ -63,7 +68,8 @@ def on_the_arm(bench: Bench, seed: int = 1, size: str = "small", episodes: int =
     if not merged.exists():
         aggregate_datasets(["local/desk"] * 2, "local/all", roots=[recordings, more], aggr_root=merged)
     policies["more_demonstrations"] = learn("more", start, merged, [], ROUNDS)
-    policies["successes_alone"], _ = in_rounds("uncorrected", corrects=False)
+    if uncorrected:
+        policies["successes_alone"], _ = in_rounds("uncorrected", corrects=False)
 
     any_force = "env.limits.table_force=null"  # a dataset shows none, and the owner's own recordings press
     played = {name: at_the_desk(bench, f"{name}_played", each, episodes, any_force) for name, each in policies.items()}

@@ -152,7 +152,7 @@ class OfflineConfig(AlgoConfig):
     """Optimiser steps per iteration."""
     teach_batch: Annotated[int, within(1, 65_536)] = 32
     """Frames per step."""
-    teach_lr: Annotated[float, within(0, 0.1)] = 3e-3
+    teach_lr: Annotated[float, within(0, 0.1)] = 1e-3
     """For a narrow expert; a wide one gets less. It falls to 0 over the run."""
     train_backbone: bool = False
     """Train the backbone too, on the same labels."""

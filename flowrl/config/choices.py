@@ -61,7 +61,7 @@ CHOICES: dict[str, dict[str, Choice]] = {
         "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo", _kl_target(GRPOConfig) | _iterations(120)),
         "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
         "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
-        "offline": Choice(OfflineConfig, defaults=_iterations(15)),  # `training/offline.py` runs it
+        "offline": Choice(OfflineConfig, defaults=_iterations(10)),  # `training/offline.py` runs it
     },
     "reward": {  # a learned one builds the model that scores frames
         "env": Choice(EnvReward),
