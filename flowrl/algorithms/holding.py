@@ -5,21 +5,23 @@ later one with the way back to there. So a policy that drifts is taught to undo 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flowrl.adapters.base import Adapter
-from flowrl.rollout.records import Episode
+from flowrl.rollout.records import Episode, Start
 from flowrl.simulation.contract import EnvSpec
 
 _WHOLE_EVERY = 8  # episodes. The others hold for one decision, which shows many more poses for the cost.
 
 
-def steps_to_hold(episode: int, whole: int, chunk: int) -> int:
-    """For the `episode`-th of a rollout."""
-    return min(whole, chunk) if episode % _WHOLE_EVERY else whole
+def with_holds(starts: Sequence[Start], seconds: float, adapter: Adapter, spec: EnvSpec) -> list[Start]:
+    whole = round(seconds * spec.fps)
+    brief = min(whole, adapter.executed)
+    return [replace(start, hold=brief if number % _WHOLE_EVERY else whole) for number, start in enumerate(starts)]
 
 
 def hold_labels(episodes: Sequence[Episode], adapter: Adapter, spec: EnvSpec) -> Tensor:

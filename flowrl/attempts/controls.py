@@ -65,6 +65,8 @@ class Controls:
             self.give_to_the_policy()
 
     def give_to_the_policy(self) -> None:
+        if self._leader and teleop_supports_feedback(self._leader):
+            self._leader.disable_torque()
         self._interpolator.reset()
         self._engine.reset()
         self._engine.resume()

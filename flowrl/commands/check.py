@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from flowrl.algorithms.base import Iteration
+from flowrl.algorithms.holding import with_holds
 from flowrl.base import memory, seeds
 from flowrl.base.errors import require
 from flowrl.config import build
@@ -43,7 +44,8 @@ def run(config: CheckConfig) -> CheckReport:
 
         algorithm.prepare(never)
         began = time.perf_counter()
-        rollout = algorithm.collect(list(map(Start, env_seeds)), Iteration(0, 0, np.random.default_rng(0)), never)
+        starts = with_holds(list(map(Start, env_seeds)), config.deploy.hold_seconds, adapter, pool.spec)
+        rollout = algorithm.collect(starts, Iteration(0, 0, np.random.default_rng(0)), never)
         per_episode = (time.perf_counter() - began) / config.episodes
         causes = " ".join({str(episode.fault) for episode in rollout.faulty})
         require(rollout.episodes, f"No episode ran to its end. {causes} Fix the env, or check its units.")

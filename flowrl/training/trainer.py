@@ -1,7 +1,6 @@
 """The training loop: collect, learn, log, save."""
 
 import contextlib
-import itertools
 import logging
 import time
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter
 
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Algorithm, Iteration
-from flowrl.algorithms.holding import steps_to_hold
+from flowrl.algorithms.holding import with_holds
 from flowrl.base import seeds
 from flowrl.base.errors import FlowRLError
 from flowrl.base.files import require_disk
@@ -133,11 +132,8 @@ class Trainer:
         )
         env_seeds = seeds.training_starts(config.seed, iteration.number, config.train.episodes // algorithm.group_size)
         env_seeds = self._budget.assign(env_seeds, progress.history, np.random.default_rng(env_seeds))
-        hold = round(config.deploy.hold_seconds * self._player.spec.fps)
-        starts = [
-            Start(seed, member, hold=steps_to_hold(number, hold, self._adapter.executed))
-            for number, (seed, member) in enumerate(itertools.product(env_seeds, range(algorithm.group_size)))
-        ]
+        starts = [Start(seed, member) for seed in env_seeds for member in range(algorithm.group_size)]
+        starts = with_holds(starts, config.deploy.hold_seconds, self._adapter, self._player.spec)
 
         with self._costs.counting():
             began = time.perf_counter()

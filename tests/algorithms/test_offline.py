@@ -56,6 +56,8 @@ def test_pauses_are_idle_but_the_rest_at_the_end_is_not():
     actions = np.float32([0] * 6 + [1, 2, 3] + [4] * 6)[:, None]
     idle = is_idle(Trajectory(actions, actions, [], True), fps=4, spread=np.ones(1))
     assert idle.tolist() == [True] * 5 + [False] * 10
+    cruising = Trajectory(np.arange(15.0)[:, None], actions, [], True)
+    assert not is_idle(cruising, fps=4, spread=np.ones(1)).any()
 
 
 def with_columns(root, **columns):

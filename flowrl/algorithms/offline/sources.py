@@ -95,7 +95,7 @@ def _is_all_by_hand(attempt: Trajectory) -> bool:
 
 
 def _worth_learning(source: Source, stride: int) -> Source | None:
-    spread = np.concatenate([each.actions for each in source.episodes]).std(0)
+    spread = np.concatenate([np.hstack([each.states, each.actions]) for each in source.episodes]).std(0)
     episodes = []
     weights = []
     for episode, own in zip(source.episodes, source.weights, strict=True):

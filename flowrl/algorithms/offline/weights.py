@@ -13,7 +13,7 @@ from flowrl.data.trajectory import Trajectory
 _CORRECTION = 2.0
 _OWN_SUCCESS = 0.3
 _BLAMED_SECONDS = 5  # before a takeover, in which the policy's weight falls to 0
-_STILL = 0.02  # of an action's spread, in the time below
+_STILL = 0.02  # of a state's or an action's spread, in the time below
 _STILL_SECONDS = 0.25
 
 
@@ -37,9 +37,9 @@ def is_idle(episode: Trajectory, fps: float, spread: np.ndarray) -> np.ndarray:
 
     A policy is not told the time, so it could not tell when such a pause is over. It should learn to stay at the end.
     """
-    actions = steady(episode.actions)
-    later = actions.take(np.arange(len(actions)) + max(1, round(_STILL_SECONDS * fps)), axis=0, mode="clip")
-    moves = (np.abs(later - actions) > _STILL * spread).any(1)
+    now = steady(np.hstack([episode.states, episode.actions]))  # an action that is a velocity may be steady on the move
+    later = now.take(np.arange(len(now)) + max(1, round(_STILL_SECONDS * fps)), axis=0, mode="clip")
+    moves = (np.abs(later - now) > _STILL * spread).any(1)
     return ~moves & (moves[::-1].cumsum()[::-1] > 0)
 
 
