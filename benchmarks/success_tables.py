@@ -11,6 +11,7 @@ FULL_SIZE_CLONES = ("frugal", "users")
 TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
 OUTSIDE_TASKS["so101-nexus, Touch"] = "so101_nexus"
+GENTLE = "Broke a limit; still held after 5 s †"
 RACE_COSTS = {
     "CPU seconds": "cpu_seconds",
     "Backbone passes": "looks",
@@ -32,7 +33,7 @@ def twins(read: Files) -> Rows:
         return f"{camera['mm']:.1f} mm, {camera['degrees']:.1f} degrees"
 
     fit_head = "Fixed camera's error", "The same, from the arm's base", "Seconds to fit", "Recordings that replay"
-    yield "Desk", *fit_head, "Top joint speed: recordings / after", "Episodes that press: before / after"
+    yield "Desk", *fit_head, "Top joint speed: recordings / after", "Episodes that press: before / after", GENTLE
     for desk, name in DESKS.items():
         result = read(f"from_recordings_{name}")
         fit = result["fit"]
@@ -40,7 +41,17 @@ def twins(read: Files) -> Rows:
         replayed = f"{fit['replayed']} of {fit['recordings']}"
         speeds = each(number(result["top_joint_speed"][side]["most"]) for side in ("recordings", "after"))
         presses = each(number(result["episodes_that_press"][side]) for side in ("before", "after"))
-        yield desk, error(fixed), error(fixed["from_the_base"]), number(fit["seconds"]), replayed, speeds, presses
+        gentle = _held({"gentleness": result.get("gentleness", {}).get("after")})
+        yield (
+            desk,
+            error(fixed),
+            error(fixed["from_the_base"]),
+            number(fit["seconds"]),
+            replayed,
+            speeds,
+            presses,
+            gentle,
+        )
 
 
 def deployment(read: Files) -> Rows:
@@ -107,11 +118,11 @@ def practice(read: Files) -> Rows:
 
 
 def pick(read: Files) -> Rows:
-    yield "Scene and seed", "Limits", "Before †", "Zero noise †", "Coach", "Relative jerk", *COSTS
+    yield "Scene and seed", "Before †", "Zero noise †", "Coach", "Relative jerk", GENTLE, *COSTS
     for name in (f"{scene}_{seed}" for scene in ("pick", "pick_moved") for seed in SEEDS):
         result = read(name)
         scores = _scores_and_jerk(result["own_evaluation"], result["coach"])
-        yield f"{result['scene'].title()}, {result['seed']}", _limits(result["coach"]), *scores, *costs(result["coach"])
+        yield f"{result['scene'].title()}, {result['seed']}", *scores, *costs(result["coach"])
 
 
 def pick_real(read: Files) -> Rows:
@@ -131,20 +142,38 @@ def lora(read: Files) -> Rows:
 
 
 def recipes(read: Files) -> Rows:
-    yield "Recipe", "Limits", "Before †", "Zero noise †", "After", "Relative jerk", *COSTS
-    for name in RECIPES:
-        result = read(f"recipes_{name}")
+    yield "Recipe", "Before †", "Zero noise †", "After", "Relative jerk", GENTLE, *COSTS
+    for recipe, settings in RECIPES.items():
+        result = read(f"recipes_{recipe}")
         scores = _scores_and_jerk(result["own_evaluation"], result["after"])
-        yield f"`{' '.join(RECIPES[name])}`", _limits(result["cost"]), *scores, *costs(result["cost"])
+        yield f"`{' '.join(settings)}`", *scores, *costs(result["cost"])
 
 
-def _limits(cost: Result) -> str:
-    return "Yes" if cost.get("limits") else "No"
+def rollout(read: Files) -> Rows:
+    result = read("through_lerobot_rollout")
+    yield "The card: before RL", "The card: after", GENTLE, "`lerobot-rollout`, with the card's command"
+    yield interval(result["card_before"]), interval(result["card"]), _held(result["card"]), interval(result["rollout"])
+
+
+def on_the_arm(read: Files) -> Rows:
+    result = read("on_the_arm_1")
+    minutes = result["minutes_on_the_arm"]
+    yield "Policy", "Success †", "More minutes on the arm", "Peak force, N"
+    rows = {"before": ("The clone", 0), "more_demonstrations": ("More demonstrations", minutes["more_demonstrations"])}
+    rows["after"] = "Three rounds of 30 attempts", minutes["attempts"]
+    for name, (title, spent) in rows.items():
+        yield title, interval(result["rates"][name]), number(spent), number(result["gentleness"][name]["table_force"])
+
+
+def _held(score: Result) -> str:
+    """A result from before the limits has no such figure."""
+    gentleness = score.get("gentleness")
+    return f"{gentleness['broke_a_limit']}; {interval(gentleness['held'])}" if gentleness else "No limits"
 
 
 def _scores_and_jerk(own: Result, after: Result) -> list[str]:
     rates = own["baseline"], own["zero_noise"], after
-    return [*map(interval, rates), f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}"]
+    return [*map(interval, rates), f"{own['final']['jerk'] / own['baseline']['jerk']:.2f}", _held(own["final"])]
 
 
 def task_files(read: Files) -> Rows:

@@ -64,18 +64,13 @@ class Renderer:
         mujoco.mjr_readPixels(image, None, viewport, self._context)
         return image[::-1].copy()
 
-    def render_over(self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, photo: np.ndarray) -> np.ndarray:
-        """The scene without its planes, in front of a `photo`."""
-        image, depth = self._without_planes(model, data, camera, *photo.shape[:2])
-        return np.where(depth[..., None] < 1, image, photo)
-
     def segment(
         self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each pixel's geom, or -1 for none or a plane, and its depth in metres."""
         flags = [mujoco.mjtRndFlag.mjRND_SEGMENT.value, mujoco.mjtRndFlag.mjRND_IDCOLOR.value]
         self._scene.flags[flags] = True
-        image, depth = self._without_planes(model, data, camera, height, width)
+        image, depth = self.without_planes(model, data, camera, height, width)
         self._scene.flags[flags] = False
         geoms = np.array([-1, *(geom.objid for geom in self._scene.geoms[: self._scene.ngeom])], np.int16)
         near = model.vis.map.znear * model.stat.extent
@@ -83,7 +78,7 @@ class Renderer:
         numbers = image[..., 0] + np.uint16(256) * image[..., 1]
         return geoms[numbers], float(near) / (1 - depth * float(1 - near / far))
 
-    def _without_planes(
+    def without_planes(
         self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """An image, and OpenGL's depth, which is 1 where nothing is."""

@@ -10,6 +10,7 @@ from annotated_types import Len
 
 from flowrl.base.errors import require
 from flowrl.base.settings import OneOf, checked, within
+from flowrl.envs.so101.lens import MOST_DISTORTION
 
 MOUNTS = {"table": "world", "gripper": "gripper"}  # and the bodies that they stand for
 
@@ -28,6 +29,8 @@ class CameraPose:
     """The direction of the image's top, as [x, y, z]."""
     mount: Annotated[str, OneOf(tuple(MOUNTS))] = "table"
     aspect: Annotated[float | None, within(0.2, 5)] = None  # its width over its height, if not that of the others
+    distortion: Annotated[float, within(0, MOST_DISTORTION)] = 0.0
+    """The share by which its lens pulls the image's corners in. `fovy` is that of the image's middle."""
 
     def size(self, usual: Sequence[int]) -> tuple[int, int]:
         """Its longer side is the `usual` size's, since that is what a policy resizes by."""

@@ -23,6 +23,7 @@ from flowrl.envs.so101.extents import Extent, measure
 from flowrl.envs.so101.guard import ArmGuard
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
+from flowrl.envs.so101.lens import pinhole_size, through_the_lens
 from flowrl.envs.so101.limits import Gauge, cap_for, joint_speed
 from flowrl.envs.so101.model import FPS, SUBSTEPS, build_scene
 from flowrl.envs.so101.photographs import read_photo
@@ -96,7 +97,9 @@ class SO101Env(gymnasium.Env):
         self.is_randomised = spread != Randomization()
         self.longest_delay = self._desk.delay + spread.delay
         self.replays = replays
-        canvas = np.max([*self._image_sizes.values(), (render_size, render_size)], axis=0).tolist()
+        self._distortions = {name: pose.distortion for name, pose in poses.items()}
+        largest = np.max([*self._image_sizes.values(), (render_size, render_size)], axis=0).tolist()
+        canvas = pinhole_size(largest, max(self._distortions.values()))
         self.model, names = build_scene(self.definition, self._desk, spread, poses, cameras, meshes, canvas)
         self.data = mujoco.MjData(self.model)
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
@@ -368,10 +371,15 @@ class SO101Env(gymnasium.Env):
         return self._shown
 
     def _view(self, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
-        photo = self._desk.backgrounds.get(camera)
-        if photo is None or self._randomizer.dressed:
-            return self.renderer.render(self.model, data, camera, height, width)
-        return self.renderer.render_over(self.model, data, camera, _background(photo, height, width))
+        photo = None if self._randomizer.dressed else self._desk.backgrounds.get(camera)
+
+        def render(*size: int) -> tuple[np.ndarray, ...]:
+            if photo is None:
+                return (self.renderer.render(self.model, data, camera, *size),)
+            return self.renderer.without_planes(self.model, data, camera, *size)
+
+        image, *depth = through_the_lens(render, self.model, camera, (height, width), self._distortions[camera])
+        return image if photo is None else np.where(depth[0][..., None] < 1, image, _background(photo, height, width))
 
 
 @functools.lru_cache(maxsize=16)

@@ -131,7 +131,7 @@ class SO101Config(EnvConfig):
     units: Annotated[str, OneOf(UNITS)] = "degrees"
     """Of the joints. range is -100..100. The gripper is 0..100, except in radians."""
     camera_poses: dict[str, Any] = field(default_factory=dict)
-    """For each camera: position, target, up and fovy, in metres and degrees, its mount, and its own aspect."""
+    """For each camera: position, target, up and fovy, in metres and degrees, its mount, aspect and distortion."""
     randomize: Annotated[dict[str, float], KeysOf(Randomization)] = field(
         default_factory=lambda: dict.fromkeys(("lighting", "colors", "mass", "friction"), 0.0)
     )

@@ -166,3 +166,17 @@ def test_by_default_pressing_on_the_table_ends_an_episode_in_flowrl_and_in_lerob
     pressing = env.expert_actions(np.random.default_rng(0))[:45] + np.float32([0, 12, 0, 0, 0, 0])
     assert any(ended and not success for _, success, ended in env.play(pressing)) == is_stopped
     assert ("table_force" in plugin.lerobot_args().env["limits"]) == is_stopped
+
+
+def test_a_barrel_lens_keeps_the_middle_and_pulls_the_rest_in():
+    def offset_of_the_cube(place, distortion):
+        env = make(cameras=["top"], camera_poses={"top": TOP | {"distortion": distortion}}, image_size=[120, 160])
+        env.put(env.target, place)
+        env.move_arm(np.float32([-100, -90, 90, 0, 0, 0]))
+        image = env.observe()["pixels"]["top"].astype(int)
+        return np.argwhere(image[..., 0] > 2 * image[..., 1]).mean(0) - (59.5, 79.5)
+
+    np.testing.assert_allclose(offset_of_the_cube((0.21, 0), 0.3), offset_of_the_cube((0.21, 0), 0), atol=0.3)
+    straight, bent = (offset_of_the_cube((0.4, -0.3), distortion) for distortion in (0, 0.3))
+    assert np.linalg.norm(straight) > 75
+    np.testing.assert_allclose(bent / (1 - 0.3 * (bent @ bent) / 100**2), straight, atol=0.7)

@@ -13,13 +13,14 @@ from flowrl.envs.so101.twin.scene import ARM, FIRST_OBJECT, Scene
 _GREY = 0.5
 _EVERY = 3  # moments
 _MARGIN = 0.025  # around the arm and the objects, as a share of the frame's height
+_GRID = 128  # spots along the table's side that are projected; those between are interpolated
+_NEAREST = 0.02
 _FARTHEST = 0.8  # metres from a camera, beyond which it may be seeing a wall
 
 
 def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str | None, np.ndarray]:
     """Of each object that is seen, and under None of the arm's printed parts. A grey render gives the shading."""
     model = scene.arm.model
-    arm = scene.arm
     original = model.geom_rgba.copy()
     is_servo = (original[:, :3].max(1) <= SERVO_SHADE) & (model.body_rootid[model.geom_bodyid] == model.body("base").id)
     names: dict[int, str | None] = {ARM: None} | dict(enumerate(scene.names, FIRST_OBJECT))
@@ -30,7 +31,7 @@ def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str |
         classifier = classifier_for(scene, camera, clip, views, 4)
         for moment, frame, view in list(zip(scene.moments, clip, views, strict=True))[::_EVERY]:
             scene.pose(moment)
-            grey = arm.renderer.render(model, arm.data, camera, *frame.shape[:2])
+            grey = scene.image(camera)
             agreed = np.where((classifier.label(frame) == view.labels) & ~is_servo[view.geoms], view.labels, 0)
             for label, found in ratios.items():
                 found.append(frame[agreed == label][::7] / np.maximum(grey[agreed == label][::7], 1))
@@ -47,28 +48,22 @@ def background(scene: Scene, camera: str, frames: np.ndarray) -> np.ndarray:
 
 def table_photo(scene: Scene, frames: Mapping[str, np.ndarray]) -> np.ndarray:
     """The table from above, as `desk.table` takes it. Each spot comes mostly from the frames that saw it closest."""
-    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
     positions, axes = (each[:, scene.arm.model.body("gripper").id] for each in scene.link_poses())
     total = np.zeros((PHOTO_SIDE, PHOTO_SIDE, 4), np.float32)  # weighted colours, and their weight
-    flat = cv2.getPerspectiveTransform(PHOTO_SIDE * corners - 0.5, table_points(corners).astype(np.float32))
-    on_the_table = np.insert(flat, 2, scene.table_height * flat[2], axis=0)  # from a pixel to (x, y, z, 1)
-    pixel_grid = np.stack([*np.mgrid[:PHOTO_SIDE, :PHOTO_SIDE][::-1], np.ones((PHOTO_SIDE,) * 2)], -1, dtype=np.float32)
+    spots = (np.moveaxis(np.indices((_GRID, _GRID))[::-1], 0, -1) + 0.5) / _GRID
+    on_the_table = np.dstack([table_points(spots), np.full((_GRID, _GRID), scene.table_height)])
     for name, clip in frames.items():
         camera = scene.cameras[name]
-        lens = np.array([[camera.focal, 0, -camera.centre[0]], [0, -camera.focal, -camera.centre[1]], [0, 0, -1]])
         margin = round(_MARGIN * (3 if camera.on_gripper else 1) * clip.shape[1])
         for number, view in list(enumerate(scene.views(name)))[:: 1 if camera.on_gripper else _EVERY]:
             origin, turn = (positions[number], axes[number]) if camera.on_gripper else (np.zeros(3), np.eye(3))
-            eye = origin + turn @ camera.position
-            eye_axes = turn @ camera.axes
-            homography = lens @ eye_axes.T @ np.hstack([np.eye(3), -eye[:, None]]) @ on_the_table
+            pixels, depth = camera.project((on_the_table - origin) @ turn)
+            weight = (depth > _NEAREST) * (depth < _FARTHEST) / np.square(np.square(depth) + 1e-3)
+            coarse = np.dstack([pixels, weight]).astype(np.float32)
+            columns, rows, weight = cv2.split(cv2.resize(coarse, total.shape[:2]))
             clear = clear_of_things(view.labels, margin)[..., None]
             picture = np.concatenate([clip[number] * clear, clear], axis=-1, dtype=np.float32)
-            seen = cv2.warpPerspective(
-                picture, homography, total.shape[:2], flags=cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-            )
-            depth = pixel_grid @ homography[2].astype(np.float32)
-            total += seen * ((depth > 0) * (depth < _FARTHEST) / np.square(np.square(depth) + 1e-3))[..., None]
+            total += cv2.remap(picture, columns, rows, cv2.INTER_LINEAR) * weight[..., None]
     is_seen = total[..., 3] > 0
     photo = total[..., :3] / np.maximum(total[..., 3:], 1e-9)
     photo[~is_seen] = np.median(photo[is_seen], axis=0) if is_seen.any() else 255 * _GREY

@@ -203,5 +203,5 @@ def _undetermined(found: Survey, jaw_is_known: bool) -> list[str]:
     return [
         *notes,
         "The zero of shoulder_pan. It turns the cameras and the objects alike, so it makes no difference.",
-        "Mass and friction, which are randomised widely, and lens distortion, which the twin does not have.",
+        "Mass and friction, which are randomised widely.",
     ]

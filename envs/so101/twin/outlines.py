@@ -21,13 +21,13 @@ _SHAPE_ERROR = {"arm": 0.008, "object": 0.0005}  # metres: our arm is made of bo
 _BLUR = 2  # pixels
 _POINT_WEIGHT = 0.05  # against the priors, since neighbouring points share their errors
 # The unknowns, in order: four joint zeros, the frames' lag, the readings' stretch, the table's height and the arm's
-# slimness; then seven for each camera; then three for each place.
+# slimness; then eight for each camera; then three for each place.
 # Pan's zero turns the whole desk, so it cannot be seen, and the jaw's is found from the replays.
 _ZEROS = slice(1, 5)
 _SHARED = 8  # unknowns
-_PER_CAMERA = 7
+_PER_CAMERA = 8
 _SHARED_PRIOR = np.array([*np.radians([5] * 4), 2, 0.7, 0.02, 0.003])  # standard deviations
-_CAMERA_STEP = np.array([0.05] * 3 + [0.1] * 4)  # only keeps a step short
+_CAMERA_STEP = np.array([0.05] * 3 + [0.1] * 5)  # only keeps a step short
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
 _ROLLS = np.radians(np.arange(-165, 181, 15))
 _FINE_ROLLS = np.radians(np.arange(-9, 10, 3))
@@ -198,7 +198,7 @@ def _move(scene: Scene, change: np.ndarray) -> None:
     scene.table_height += shared[6]
     scene.slimness += shared[7]
     by_camera = zip(scene.cameras.items(), cameras.reshape(-1, _PER_CAMERA), strict=True)
-    scene.cameras = {name: camera.moved(own) for (name, camera), own in by_camera}
+    scene.cameras = {name: camera.moved(own).more_distorted(own[-1]) for (name, camera), own in by_camera}
     scene.places = scene.places + places.reshape(scene.places.shape)
 
 

@@ -3,6 +3,7 @@
 Everything here is in the frame of the arm's base, so the table is at the height `Scene.table_height`.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import gripper_pose, yaw_matrix
+from flowrl.envs.so101.lens import through_the_lens
 from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.grasps import Carry, first_contact, guess_places
 from flowrl.envs.so101.twin.motion import Motion
@@ -153,8 +155,19 @@ class Scene:
     def view(self, camera: str) -> View:
         """At the moment that was last posed."""
         arm = self.arm
-        geoms, depth = arm.renderer.segment(arm.model, arm.data, camera, *self.cameras[camera].size)
+        lens = self.cameras[camera]
+        segment = functools.partial(arm.renderer.segment, arm.model, arm.data, camera)
+        geoms, depth = through_the_lens(segment, arm.model, camera, lens.size, lens.distortion)
         return View(self._labels[geoms], geoms, depth)
+
+    def image(self, camera: str) -> np.ndarray:
+        arm = self.arm
+        lens = self.cameras[camera]
+
+        def render(*size: int) -> tuple[np.ndarray]:
+            return (arm.renderer.render(arm.model, arm.data, camera, *size),)
+
+        return through_the_lens(render, arm.model, camera, lens.size, lens.distortion)[0]
 
     def views(self, camera: str) -> list[View]:
         views = []

@@ -10,6 +10,7 @@ import numpy as np
 from flowrl.data.recordings import camera_name
 from flowrl.envs.so101.cameras import CAMERAS, CameraPose
 from flowrl.envs.so101.env import SO101Env
+from flowrl.envs.so101.lens import MOST_DISTORTION, pinhole_size
 from flowrl.envs.so101.tasks.task_file import Start, TaskFile
 from flowrl.envs.so101.twin import appearance, outlines, search
 from flowrl.envs.so101.twin.camera import Camera
@@ -105,7 +106,12 @@ def _stage(task: TaskFile, poses: Mapping[str, CameraPose], meshes: str | None) 
     anywhere = Start.model_validate({"x": 0, "y": 0})
     objects = {name: thing.model_copy(update={"start": anywhere}) for name, thing in task.objects.items()}
     staged = task.model_copy(update={"objects": objects, "instruction": ["-"]})
-    return SO101Env(staged, SIDE, camera_poses={name: asdict(pose) for name, pose in poses.items()}, meshes=meshes)
+    return SO101Env(
+        staged,
+        pinhole_size((SIDE, SIDE), MOST_DISTORTION),
+        camera_poses={name: asdict(pose) for name, pose in poses.items()},
+        meshes=meshes,
+    )
 
 
 def _frames_at_the_moments(scene: Scene, key: str) -> np.ndarray:

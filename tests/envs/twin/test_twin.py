@@ -29,6 +29,7 @@ def desk(tmp_path_factory):
     """Its folder, whose name Hydra and a shell could misread, and its true settings. The arm is drawn as boxes."""
     folder = tmp_path_factory.mktemp("twin") / "Ann's desk ${x}"
     world = hidden_desk.draw_desk(5, folder / "desk") | {"meshes": None, "image_size": [120, 160]}
+    world["camera_poses"]["wrist"]["distortion"] = 0.2
     hidden_desk.record(world, 5, EPISODES, folder / "recordings")
     arguments = [f"dataset={folder / 'recordings'}", f"task={folder / 'desk/owner.yaml'}", f"dir={folder / 'twin'}"]
     assert run_command("match", [argument.replace("${", "\\${") for argument in arguments]) == 0
@@ -60,6 +61,8 @@ def the_fit_is_close(folder, world):
     assert abs(errors["table_height_mm"]) < 3
     assert (errors["delay_steps"], errors["recordings"]) == (0, EPISODES)
     assert errors["replayed"] >= EPISODES - 1
+    lenses = [pose["distortion"] for pose in twin_settings(folder).camera_poses.values()]
+    np.testing.assert_allclose(lenses, [0, 0.2], atol=0.04)
     fitted = twin_settings(folder).desk
     np.testing.assert_allclose(fitted["stiffness"][1:3], world["desk"]["stiffness"][1:3], rtol=0.15)
     np.testing.assert_allclose(fitted["first_pose"], world["desk"]["first_pose"], atol=3)
