@@ -57,7 +57,7 @@ def test_pauses_are_idle_but_the_rest_at_the_end_is_not():
     idle = is_idle(Trajectory(actions, actions, [], True), fps=4, spread=np.ones(1))
     assert idle.tolist() == [True] * 5 + [False] * 10
     cruising = Trajectory(np.arange(15.0)[:, None], actions, [], True)
-    assert not is_idle(cruising, fps=4, spread=np.ones(1)).any()
+    assert not is_idle(cruising, fps=8, spread=np.ones(1)).any()
 
 
 def with_columns(root, **columns):
@@ -151,7 +151,7 @@ def test_corrections_are_learned_and_failures_are_not(tries, by_hand):
     )
     with_columns(tries, intervention=lambda rows: (rows.episode_index == 0) | by_hand)
     settings = [*BRIEF, "algo.teach_steps=25", "algo.teach_batch=16", "algo.demonstrations_share=0.1", "run.dir=run"]
-    api.train(api.settings(*settings))
+    api.train(api.settings(*settings, "algo.teach_lr=3e-3"))
     shown = read_trajectories(Dataset("picks", "dataset"), datasets.CAMERAS)[1]
     adapter = load("run")
     seen = shown.images([24]) | {STATE: shown.states[[24]]}

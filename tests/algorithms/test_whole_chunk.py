@@ -1,5 +1,7 @@
 """The positions after the executed ones, which real-time chunking plays."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -37,7 +39,8 @@ def test_a_label_goes_on_with_those_of_its_own_successful_episode():
 def test_short_labels_take_fewer_positions_and_give_the_same_gradient(tiny, tmp_path, monkeypatch):
     adapter = load(tiny)
     whole = adapter.over_the_whole_chunk()
-    dataset = AggregatedDataset(adapter, ["observation.images.top"], MemoryConfig(), tmp_path, World(), 1)
+    spec = SimpleNamespace(cameras=["observation.images.top"])
+    dataset = AggregatedDataset(adapter, spec, MemoryConfig(), tmp_path, World(), 1)
     dataset.experience.begin(0)
     rows = torch.tensor(
         [stored.row for stored in dataset.store(*observations(adapter, 4), np.zeros((4, 1)), Origin.POLICY)]

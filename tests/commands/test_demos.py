@@ -95,7 +95,7 @@ def test_a_recording_that_was_stopped_leaves_no_half_dataset_and_runs_again(monk
     with monkeypatch.context() as patch:
         patch.setattr(
             "flowrl.commands.demos.sum",
-            lambda episodes: next(episodes) and signal.raise_signal(signal.SIGINT),
+            lambda episodes: next(episodes) and signal.default_int_handler(signal.SIGINT, None),
             raising=False,
         )
         assert run_command("demos", ["episodes=2", "dir=data"]) == 130

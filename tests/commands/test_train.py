@@ -128,7 +128,7 @@ def test_a_broken_yaml_names_the_cause(tmp_path, refused, content, cause):
         ("train.episodes=1000000000", "100,000"),
         ("env.workers=100000", "256"),
         ("env.image_size=99999", "4,096"),
-        ("env.image_size=4096 env.batch=4096", "the limit here"),
+        ("env.image_size=2048 env.batch=4096", "the limit here"),
         ("algo=grpo train.episodes=12", "multiple of"),
         ("policy.device=cuda:99", "not on this machine"),
         ("run.resume=true", "run.dir"),

@@ -11,7 +11,8 @@ import yaml
 from flowrl import api
 from flowrl.base.errors import FlowRLError
 from flowrl.config.schema import write_run
-from support.commands import run_command, stock, toy_arguments, train
+from support.commands import run_command, toy_arguments, train
+from support.processes import forked
 
 INSTRUCTION = "Go ${on}, \\${now}"
 
@@ -122,7 +123,7 @@ def test_the_printed_command_runs_elsewhere_for_a_local_env_module_after_a_move(
     train(tiny, tmp_path / "first", "env.id=my_sim:MineToy-v0", "train.iterations=0", "eval.episodes=2")
     shutil.move("first", "moved: here")
     assert run_command("train", ["run.dir=moved: here", "run.resume=true"]) == 0
-    stock(f"{capsys.readouterr().out.splitlines()[-1]} --output_dir=out", tmp_path / "elsewhere")
+    forked(f"{capsys.readouterr().out.splitlines()[-1]} --output_dir=out", tmp_path / "elsewhere")
     assert json.loads((tmp_path / "elsewhere/out/eval_info.json").read_text())["overall"]["n_episodes"] == 2
 
 

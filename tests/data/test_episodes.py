@@ -10,7 +10,7 @@ from flowrl.base.errors import FlowRLError
 from flowrl.data.agreement import possible_units
 from flowrl.data.episodes import check_against, check_episodes, check_positions
 from flowrl.data.recordings import open_dataset, read_trajectories
-from flowrl.envs.so101.twin.fit import _speed_limit
+from flowrl.envs.so101.twin.fit import _until_success
 from flowrl.envs.so101.twin.motion import Motion, first_pose, top_speed
 from flowrl.envs.so101.twin.replay import Outcome
 from flowrl.envs.so101.units import arm_units
@@ -78,5 +78,6 @@ def test_a_yank_in_a_failed_recording_or_after_a_success_sets_no_limit(episodes)
     calm = Motion.of(episodes[0], DEGREES)
     yanked = replace(calm, angles=np.vstack([calm.angles, calm.angles[::-4]]))
     replayed = Outcome(SimpleNamespace(actions=calm.commands), None)
-    limit = _speed_limit([calm, yanked, yanked], [replayed, replayed, Outcome(None, "It missed.")])
+    needed = _until_success([calm, yanked, yanked], [replayed, replayed, Outcome(None, "It missed.")])
+    limit = max(top_speed(each.angles) for each in needed)
     assert limit == top_speed(calm.angles) < top_speed(yanked.angles) / 2

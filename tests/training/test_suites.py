@@ -27,6 +27,7 @@ from flowrl.training.budget import Budget
 from flowrl.training.evaluator import Evaluator
 from flowrl.training.progress import Progress
 from flowrl.training.run_folder import RunFolder
+from flowrl.training.settings import LoopConfig
 from flowrl.training.validation import Validation
 from support.commands import COACH, IMITATE, run_command, toy_arguments, train
 from support.models import load
@@ -186,7 +187,9 @@ def test_a_gain_on_one_task_does_not_hide_the_collapse_of_another(adapter, monke
     after = played([True, False] * 40)
     progress = Progress(iteration=1, baseline=before.summary(), baseline_outcomes=before.outcomes.tolist())
     progress.best_success, progress.best_outcomes = before.outcomes.mean(), before.outcomes.tolist()
-    evaluator = Evaluator(None, adapter, RunFolder("run"), ScoringConfig(as_trained=False), progress, None)
+    evaluator = Evaluator(
+        None, adapter, RunFolder("run"), LoopConfig(eval=ScoringConfig(as_trained=False)), progress, None
+    )
     monkeypatch.setattr("flowrl.training.evaluator.StockPolicy", lambda *_: None)
     monkeypatch.setattr(evaluator, "_play", lambda *_: after)
     validation = Validation(evaluator, None, adapter, None, None, progress)

@@ -26,6 +26,8 @@ TINY = {
     "demos": ["episodes=1"],
     "starter": ["episodes=1", "expert_steps=1"],
     "train": ["train.iterations=1", "train.episodes=2", "env.batch=2", "eval.episodes=1", "eval.validation_episodes=0"],
+    "env=metaworld": ["env.max_steps=80"],
+    "train.iterations=8": ["train.keep_episodes=2"],
     "algo=offline": ["algo.teach_steps=1", "algo.stride=40"],
     "algo=coach": ["algo.practice_rounds=1", "algo.practice_episodes=2", "algo.teach_steps=1"],
     "eval": ["eval.episodes=2", "env.batch=2"],
@@ -45,7 +47,7 @@ CASES = {  # the flags, and where the result has the costs of a run, which are i
     "own_task": ("", "coach"),
     "colors": ("", "coach"),
     "other_world": ("--episodes=2", ""),
-    "outside_task": ("--episodes=2 --other-episodes=2", "ppo"),
+    "outside_task": ("--task=reach-v3 --episodes=2 --other-episodes=2", "ppo"),
     "suite": ("--env=so101 --tasks=so101_pick --keep=so101_push", "coach"),
 }
 MEASUREMENTS = {  # the flags, and a key of the result
@@ -120,7 +122,7 @@ def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
     flags, place = CASES[case]
     spent = functools.reduce(dict.get, filter(None, place.split("/")), result_of(case, flags))
     runs = [runner.summary_of(file.parent) for file in Path("work").glob("*/summary.json")]
-    kept = 64 * (case == "suite")  # episodes of the task that is not trained
+    kept = 2 * (case == "suite")  # episodes of the task that is not trained
     assert (2 + kept, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.commands import run_command
+from support.commands import run_command, train
 
 SHARED = ["seed=0", "policy.device=cpu", "policy.threads=1", "env.workers=0", "eval.validation_episodes=0"]
 MOVED_SCENE = [
@@ -47,3 +47,13 @@ def test_the_coach_learns_and_its_twin_without_practice_does_not(tmp_path):
     assert share(twin["final"]) < bar < share(learner["final"])
     assert share(learner["final"]) > twin["final"]["ci95"][1]
     assert learner["recommended"] == "last"
+
+
+@pytest.mark.parametrize("algo", ["ppo", "grpo"])
+@pytest.mark.parametrize("noise", ["smooth", "reinflow", "sde"])
+def test_each_scheme_learns_the_toy_and_not_without_a_learning_rate(tiny, tmp_path, algo, noise):
+    settings = [f"algo={algo}", f"noise={noise}", "env.batch=128", "algo.minibatch=128", "train.episodes=128"]
+    settings += ["eval.episodes=100", "eval.validation_episodes=0", "train.iterations=6"]
+    assert train(tiny, tmp_path / "learner", *settings)["recommended"] == "last"
+    idle = train(tiny, tmp_path / "idle", *settings, "algo.lr=0", "train.iterations=2", "train.episodes=16")
+    assert idle["change"]["gained"] == 0

@@ -20,6 +20,12 @@ eval:
   validation_episodes: 0
   zero_noise: true
   as_trained: true
+deploy:
+  delay: 0
+  rtc: false
+  rtc_horizon: 10
+  queue_threshold: 30
+  hold_seconds: 5.0
 memory:
   device_gb: 2.0
   ram_gb: 8.0
