@@ -95,7 +95,8 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int)
     summary = summary_of(run)
     units = SO101Env(**world).units
     speeds = [
-        top_speed(units.to_radians(log.states)) for log in read_trajectories(open_dataset(str(recordings), "dataset"))
+        top_speed(units.to_radians(log.states), 30)
+        for log in read_trajectories(open_dataset(str(recordings), "dataset"))
     ]
     return {
         "size": size,

@@ -24,7 +24,6 @@ from flowrl.algorithms.coach.practice import Practice
 from flowrl.base import memory, seeds
 from flowrl.config import build
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.model import SUBSTEPS
 from flowrl.envs.so101.settings import SO101Config
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Episode, Rollout, Start
@@ -109,7 +108,7 @@ def seconds_in_mj_step(env: SO101Env, episodes: Sequence[Episode]) -> float:
         targets = env.units.to_radians(np.concatenate(episode.actions))
         began = time.perf_counter()
         for controls[:] in targets:
-            mujoco.mj_step(model, data, SUBSTEPS)
+            mujoco.mj_step(model, data, env.substeps)
         seconds += time.perf_counter() - began
     return seconds
 

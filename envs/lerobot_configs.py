@@ -36,6 +36,9 @@ class SO101EnvConfig(_GymEnvConfig):
     desk: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.fps = self.desk.get("fps", self.fps)
+
     @property
     def gym_kwargs(self) -> dict[str, Any]:
         names = ("cameras", "units", "camera_poses", "randomize", "meshes", "desk", "limits")

@@ -23,7 +23,6 @@ from flowrl.envs import ShowInstruction
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
 from flowrl.envs.so101.limits import STEPS_IN_A_ROW, is_over, joint_speed
-from flowrl.envs.so101.model import SUBSTEPS
 from flowrl.envs.so101.servos import capped, follow
 from flowrl.envs.so101.suite import SO101Suite
 from flowrl.envs.so101.tasks.goals import HOLD_STEPS, privileged_state
@@ -168,7 +167,8 @@ class ArmBatch:
     def _simulate(self, slots: np.ndarray, rows: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, ...]:
         """After each step: the physics, the readings, and whether it has diverged. The cap needs each step's joints."""
         models = [self._episodes[slot][1].model for slot in slots.tolist()]
-        physics = np.empty((angles.shape[1], len(rows), SUBSTEPS, rows["physics"].shape[1]))
+        substeps = self._env.substeps
+        physics = np.empty((angles.shape[1], len(rows), substeps, rows["physics"].shape[1]))
         readings = np.empty((*physics.shape[:3], rows["readings"].shape[1]))
         state = np.ascontiguousarray(rows["physics"])
         for step, commands in enumerate(angles.swapaxes(0, 1)):
@@ -177,9 +177,9 @@ class ArmBatch:
                 models,
                 self._datas,
                 state,
-                np.hstack([targets, rows["fixtures"]])[:, None].repeat(SUBSTEPS, axis=1),
+                np.hstack([targets, rows["fixtures"]])[:, None].repeat(substeps, axis=1),
                 control_spec=_PARTS.mjSTATE_CTRL | _FIXTURES,
-                nstep=SUBSTEPS,
+                nstep=substeps,
                 state=physics[step],
                 sensordata=readings[step],
                 chunk_size=1,

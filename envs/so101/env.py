@@ -25,7 +25,7 @@ from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
 from flowrl.envs.so101.lens import pinhole_size, through_the_lens
 from flowrl.envs.so101.limits import Gauge, cap_for, joint_speed
-from flowrl.envs.so101.model import FPS, SUBSTEPS, build_scene
+from flowrl.envs.so101.model import build_scene
 from flowrl.envs.so101.photographs import read_photo
 from flowrl.envs.so101.randomize import Randomizer
 from flowrl.envs.so101.replays import read_replays, retarget
@@ -50,12 +50,12 @@ Observation = dict[str, Any]
 
 
 class SO101Env(gymnasium.Env):
-    """An SO-101 follower under joint-position control at 30 Hz, observed the way lerobot expects.
+    """An SO-101 follower under joint-position control, observed the way lerobot expects.
 
     `task` is a task file, and `render_size` the height of what `render` returns. `SO101Config` explains the others.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": Desk.fps}  # noqa: RUF012
     joint_names = tuple(f"{joint}.pos" for joint in JOINTS)
 
     def __init__(
@@ -93,6 +93,8 @@ class SO101Env(gymnasium.Env):
         self._renderer: Renderer | None = None
 
         self._desk = checked(Desk, desk or {}, "env.desk.")
+        self.metadata = self.metadata | {"render_fps": self._desk.fps}
+        self.substeps = self._desk.substeps
         spread = checked(Randomization, randomize or {}, "env.randomize.")
         self.is_randomised = spread != Randomization()
         self.longest_delay = self._desk.delay + spread.delay
@@ -214,7 +216,7 @@ class SO101Env(gymnasium.Env):
         command = capped(self.units.to_radians(action), self._angles - self.servos.offsets, self.cap)
         self._controls[:] = self.servos.pass_on(command)  # MuJoCo clamps it to the joint ranges
         self._past.append(self.data.qpos.copy())
-        mujoco.mj_step(self.model, self.data, SUBSTEPS)
+        mujoco.mj_step(self.model, self.data, self.substeps)
         if any(self._instabilities.tolist()):  # MuJoCo resets such a state, and carries on
             raise FloatingPointError("The simulation diverged.")
         self._held_for = self._held_for + 1 if self.definition.goal_met(self) else 0

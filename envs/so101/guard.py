@@ -5,7 +5,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from flowrl.envs.so101.kinematics import ARM
-from flowrl.envs.so101.model import FPS
 from flowrl.envs.so101.settings import Desk, Limits
 from flowrl.envs.so101.units import JOINTS
 from flowrl.simulation.units import JointUnits
@@ -25,6 +24,7 @@ class ArmGuard:
     ) -> None:
         self._clearance = min(_CLEARANCE, _OF_A_FLAT_OBJECT * lowest_object)
         self._limits = limits
+        self._fps = desk.fps
         self._units = units
         self._offsets = np.radians(desk.joint_offsets)
         self._stiffness = model.actuator_gainprm[:, 0].copy()
@@ -43,7 +43,7 @@ class ArmGuard:
         """(B, N, 6), in the env's units."""
         angles = self._units.to_radians(chunks) + self._offsets
         if self._limits.joint_speed:
-            _slow_down(angles[..., ARM], np.radians(_SPEED_SHARE * self._limits.joint_speed / FPS))
+            _slow_down(angles[..., ARM], np.radians(_SPEED_SHARE * self._limits.joint_speed / self._fps))
         if self._limits.table_force is not None:
             angles[..., ARM] += self._lift(angles.reshape(-1, len(JOINTS))).reshape(angles[..., ARM].shape)
         return self._units.from_radians(angles - self._offsets)

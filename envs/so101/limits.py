@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 
 from flowrl.envs.so101.kinematics import ARM
-from flowrl.envs.so101.model import FPS
 from flowrl.envs.so101.settings import Desk, Limits
 from flowrl.envs.so101.units import JOINTS
 from flowrl.simulation.contract import Strain
@@ -34,7 +33,7 @@ def cap_for(model: mujoco.MjModel, desk: Desk, limits: Limits) -> np.ndarray | N
     if limits.joint_speed is None:
         return None
     damping = model.dof_damping[: len(JOINTS)] - model.actuator_biasprm[:, 2]
-    lag = damping / model.actuator_gainprm[:, 0] + (desk.delay + 1) / FPS
+    lag = damping / model.actuator_gainprm[:, 0] + (desk.delay + 1) / desk.fps
     return np.radians(_CAPPED_SPEED * limits.joint_speed * lag + desk.backlash / 2)
 
 

@@ -16,9 +16,6 @@ from flowrl.envs.so101.settings import Desk, Randomization
 from flowrl.envs.so101.tasks.mechanisms import HANDLE, TRAY, part
 from flowrl.envs.so101.tasks.task import Task
 
-FPS = 30
-SUBSTEPS = 5
-
 
 def build_scene(
     task: Task,
@@ -46,7 +43,7 @@ def build_scene(
     clutter = add_clutter(spec, "desk/clutter", desk.clutter)
     prepare(spec, spread)
     add_sensors(spec, names)
-    spec.option.timestep = 1 / (FPS * SUBSTEPS)
+    spec.option.timestep = 1 / (desk.fps * desk.substeps)
     spec.visual.global_.offheight, spec.visual.global_.offwidth = canvas
     spec.memory = (1 + len(names) // 3 + len(spec.meshes) // 16) << 20
 

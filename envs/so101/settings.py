@@ -1,5 +1,6 @@
 """The settings of the SO-101 envs."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from flowrl.simulation.settings import EnvConfig, height_and_width
 from flowrl.simulation.units import UNITS
 
 WORKSPACE = [[-0.05, -0.13], [0.32, 0.22]]  # of the arm and the included tasks
+FPS_RANGE = (10, 60)
+_PHYSICS_RATE = 150  # steps in a second, at least
 MAKERS_TORQUE = 3.35  # N m, in arm.xml
 type PerJoint[T] = Annotated[list[T], Len(6, 6)]
 type OneOrPerJoint[T] = T | PerJoint[T]
@@ -25,6 +28,8 @@ Degrees = Annotated[float, within(0, 45)]
 class Desk:
     """What is the same in every episode."""
 
+    fps: Annotated[int, within(*FPS_RANGE)] = 30
+    """Steps in a second. A task's time limit and its scripted expert count steps."""
     table: str | None = None
     """A photograph of the square metre around the workspace, with its top towards the arm."""
     backdrop: str | None = None
@@ -66,6 +71,11 @@ class Desk:
     """A factor on the objects' mass."""
     friction: Factor = 1.0
     """A factor on all friction."""
+
+    @property
+    def substeps(self) -> int:
+        """Of the physics, in each step."""
+        return math.ceil(_PHYSICS_RATE / self.fps)
 
 
 @dataclass(frozen=True)

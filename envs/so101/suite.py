@@ -30,6 +30,7 @@ class SO101Suite(Suite):
         self._env: SO101Env = self.member(0)
         self.name_tasks([name_of_task(task) for task in tasks])
         self.render_on_step = self.render_on_reset = True
+        self.metadata = self._env.metadata
         self.render_mode = self._env.render_mode
         self.action_space = self._env.action_space
         self.observation_space = self._env.observation_space

@@ -56,8 +56,8 @@ def test_a_glitch_changes_no_limit_no_pose_and_no_units(episodes, steps, error):
     clean = episodes[0]
     glitched = replace(clean, states=clean.states.copy())
     glitched.states[steps, 1] += error
-    ours, theirs = (Motion.of(each, DEGREES) for each in (glitched, clean))
-    assert top_speed(ours.angles) == pytest.approx(top_speed(theirs.angles), rel=0.15)
+    ours, theirs = (Motion.of(each, DEGREES, 30) for each in (glitched, clean))
+    assert top_speed(ours.angles, 30) == pytest.approx(top_speed(theirs.angles, 30), rel=0.15)
     np.testing.assert_allclose(first_pose([ours]), first_pose([theirs]), atol=1)
     assert possible_units([glitched]) == possible_units([clean])
 
@@ -65,7 +65,7 @@ def test_a_glitch_changes_no_limit_no_pose_and_no_units(episodes, steps, error):
 def test_lost_frames_are_no_speed(episodes):
     angles = DEGREES.to_radians(episodes[0].states)
     jumping = np.vstack([angles[:40], angles[40:] + np.radians(40) * ROLL])
-    assert top_speed(jumping) == pytest.approx(top_speed(angles), rel=0.05)
+    assert top_speed(jumping, 30) == pytest.approx(top_speed(angles, 30), rel=0.05)
 
 
 @pytest.mark.parametrize(("units", "tick"), [("degrees", 360 / 4095), ("range", 200 / np.arange(2200, 2800, 100))])
@@ -75,9 +75,9 @@ def test_an_encoders_ticks_tell_degrees_from_shares_of_the_range(episodes, units
 
 
 def test_a_yank_in_a_failed_recording_or_after_a_success_sets_no_limit(episodes):
-    calm = Motion.of(episodes[0], DEGREES)
+    calm = Motion.of(episodes[0], DEGREES, 30)
     yanked = replace(calm, angles=np.vstack([calm.angles, calm.angles[::-4]]))
     replayed = Outcome(SimpleNamespace(actions=calm.commands), None)
     needed = _until_success([calm, yanked, yanked], [replayed, replayed, Outcome(None, "It missed.")])
-    limit = max(top_speed(each.angles) for each in needed)
-    assert limit == top_speed(calm.angles) < top_speed(yanked.angles) / 2
+    limit = max(top_speed(each.angles, 30) for each in needed)
+    assert limit == top_speed(calm.angles, 30) < top_speed(yanked.angles, 30) / 2

@@ -191,7 +191,7 @@ def test_a_gain_on_one_task_does_not_hide_the_collapse_of_another(adapter, monke
         None, adapter, RunFolder("run"), LoopConfig(eval=ScoringConfig(as_trained=False)), progress, None
     )
     monkeypatch.setattr("flowrl.training.evaluator.StockPolicy", lambda *_: None)
-    monkeypatch.setattr(evaluator, "_play", lambda *_: after)
+    monkeypatch.setattr(evaluator, "_play", lambda *_, **__: after)
     validation = Validation(evaluator, None, adapter, None, None, progress)
     assert (validation._compare_with_the_best(after), progress.best_iteration) == ("on b", 0)
     outcome = evaluator.measure_result(None)

@@ -14,7 +14,6 @@ from flowrl.data.agreement import compare_with_env, possible_units, profile_of
 from flowrl.data.dataset import Dataset
 from flowrl.data.recordings import camera_name, loaded, read_trajectories
 from flowrl.data.trajectory import Trajectory
-from flowrl.envs.so101.model import FPS
 from flowrl.envs.so101.plugin import SO101Plugin
 from flowrl.envs.so101.settings import SO101Config
 from flowrl.envs.so101.units import JOINTS
@@ -119,9 +118,9 @@ def _best_delay(env: SO101Config, recorded: Trajectory, fps: float) -> int:
 def _joint_errors(env: SO101Config, recorded: Trajectory, delay: int, fps: float) -> np.ndarray:
     """Simulated minus recorded, at each frame, when the recorded actions are played on an empty table."""
     unseen = replace(env, image_size=8, randomize={}, meshes=None, desk=env.desk | {"delay": delay})
-    steps = np.round(np.arange(len(recorded)) * FPS / fps).astype(int)  # of the env, before each frame
     with closing(SO101Plugin(unseen).make()) as wrapped:
         arm: Any = wrapped.unwrapped
+        steps = np.round(np.arange(len(recorded)) * arm.metadata["render_fps"] / fps).astype(int)  # before each frame
         arm.reset(seed=0)
         for number, name in enumerate(arm.extents):  # they are not where they were in the recording
             arm.put(name, (-1.0, 0.6 * number))

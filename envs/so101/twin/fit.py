@@ -75,11 +75,14 @@ def fit_twin(
     if replays:
         env["replays"] = files.write_replays(folder, home, dataset, replays)
     needed = _until_success(motions, outcomes)
-    env["limits"] = {"joint_speed": max(top_speed(each.angles) for each in needed), "table_force": _TABLE_FORCE}
+    env["limits"] = {
+        "joint_speed": max(top_speed(each.angles, each.fps) for each in needed),
+        "table_force": _TABLE_FORCE,
+    }
     env["desk"]["max_relative_target"] = cap_needed(needed).tolist()
     env["randomize"] = _UNCERTAIN
     pictures.cameras(found, SO101Env(**files.without_variation(env))).save(folder / "cameras.png")
-    pictures.servos(servos, folder / "servos.png")
+    pictures.servos(servos, motions[0].fps, folder / "servos.png")
 
     failures = defaultdict(list)
     for motion, outcome in zip(motions, outcomes, strict=True):
@@ -139,6 +142,7 @@ def _until_success(motions: Sequence[Motion], outcomes: Sequence[Outcome]) -> Se
 def _arm(found: Survey, servos: ServoFit) -> dict[str, Any]:
     pose, spread = first_pose(found.scene.motions)
     return {
+        "fps": found.scene.motions[0].fps,
         "first_pose": pose.tolist(),
         "first_pose_spread": spread.tolist(),
         "joint_offsets": np.degrees(found.scene.offsets).tolist(),

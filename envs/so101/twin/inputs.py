@@ -10,15 +10,13 @@ from flowrl.data.dataset import Dataset
 from flowrl.data.episodes import check_episodes, check_positions
 from flowrl.data.recordings import camera_name, no_success, read_trajectories
 from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
-from flowrl.envs.so101.model import FPS
-from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.settings import FPS_RANGE, SO101Config
 from flowrl.envs.so101.tasks.task_file import TaskFile
 from flowrl.envs.so101.twin.grasps import find_carries
 from flowrl.envs.so101.twin.motion import Motion
 from flowrl.envs.so101.twin.survey import SIDE
 from flowrl.envs.so101.units import JOINTS, arm_units
 
-_SHORTEST = FPS  # steps
 _HINTS = ("units", "meshes", "camera_poses")
 
 
@@ -27,7 +25,7 @@ def read_motions(dataset: Dataset, task: TaskFile, hints: SO101Config, most: int
     _check_the_columns(dataset, hints)
     sound = read_trajectories(dataset, list(dataset.cameras), JOINTS, SIDE)
     require(any(log.success for log in sound), no_success(dataset.title, sound))
-    logs = [log for log in sound if log.success and len(log) >= _SHORTEST][:most]
+    logs = [log for log in sound if log.success and len(log) >= dataset.fps][:most]
     require(logs, f"No episode that succeeds lasts a second. Record some in {dataset.root}.")
     check_episodes(dataset.title, logs)
     units = possible_units(logs)[0] if hints.units == SO101Config.units else hints.units
@@ -37,7 +35,7 @@ def read_motions(dataset: Dataset, task: TaskFile, hints: SO101Config, most: int
         task.instruction or all(log.instructions[0] for log in logs),
         f"{dataset.title} has lost its instructions. Give the task file an `instruction`.",
     )
-    motions = [motion for log in logs if (motion := Motion.of(log, arm_units(units))).sets_off]
+    motions = [motion for log in logs if (motion := Motion.of(log, arm_units(units), round(dataset.fps))).sets_off]
     require(motions, "The arm moves in none of the episodes. Check the dataset, and env.units.")
 
     carries = [carry for motion in motions for carry in find_carries(motion, task)]
@@ -56,9 +54,8 @@ def _check_the_columns(dataset: Dataset, hints: SO101Config) -> None:
         is_read = name in _HINTS or getattr(hints, name) == default
         require(is_read, f"env.{name} is fitted, or not read. Remove it, and edit the twin afterwards.")
     require(
-        dataset.fps == FPS,
-        f"The dataset has {dataset.fps} fps, and a twin runs at {FPS}, so a policy would move at another speed in it. "
-        f"Record at {FPS} fps.",
+        FPS_RANGE[0] <= dataset.fps <= FPS_RANGE[1],
+        f"The dataset has {dataset.fps:g} fps. Record at {FPS_RANGE[0]} to {FPS_RANGE[1]}.",
     )
     for key in (OBS_STATE, ACTION):
         column = dataset.features[key]

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.model import FPS
 from flowrl.envs.so101.twin.comparison import side_by_side
 from flowrl.envs.so101.twin.servos import ServoFit
 from flowrl.envs.so101.twin.survey import Survey
@@ -36,9 +35,9 @@ def cameras(found: Survey, twin: SO101Env) -> Image.Image:
     return side_by_side(rows)
 
 
-def servos(fit: ServoFit, file: Path) -> None:
+def servos(fit: ServoFit, fps: int, file: Path) -> None:
     figure = Figure(figsize=(11, 5.5), layout="constrained")
-    seconds = np.arange(len(fit.recorded)) / FPS
+    seconds = np.arange(len(fit.recorded)) / fps
     for number, (joint, axes) in enumerate(zip(JOINTS, figure.subplots(2, 3, sharex=True).flat, strict=True)):
         axes.plot(seconds, fit.recorded[:, number], color="0.7", linewidth=4, label="recorded")
         axes.plot(seconds, fit.simulated[:, number], label="the twin, holding nothing")

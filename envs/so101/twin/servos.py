@@ -10,7 +10,6 @@ from mujoco import rollout
 from scipy.optimize import least_squares
 
 from flowrl.envs.so101.desk import set_servos
-from flowrl.envs.so101.model import FPS, SUBSTEPS
 from flowrl.envs.so101.scene import arm_spec
 from flowrl.envs.so101.servos import Servos
 from flowrl.envs.so101.settings import Desk
@@ -38,9 +37,10 @@ class ServoFit:
 
 
 class _FreeArm:
-    def __init__(self) -> None:
+    def __init__(self, fps: int) -> None:
+        self._substeps = Desk(fps=fps).substeps
         self._model = arm_spec().compile()
-        self._model.opt.timestep = 1 / (FPS * SUBSTEPS)
+        self._model.opt.timestep = 1 / (fps * self._substeps)
         off = mujoco.mjtDisableBit
         self._model.opt.disableflags = off.mjDSBL_CONTACT | off.mjDSBL_LIMIT | off.mjDSBL_CLAMPCTRL
         self._data = mujoco.MjData(self._model)
@@ -51,10 +51,10 @@ class _FreeArm:
         set_servos(model, values[:6], values[6:12], Desk.torque)
         servos = Servos(delay=delay, backlash=np.radians(values[12]))
         servos.hold(motion.angles[0])
-        controls = np.repeat([servos.pass_on(command) for command in motion.commands[:-1]], SUBSTEPS, axis=0)
+        controls = np.repeat([servos.pass_on(command) for command in motion.commands[:-1]], self._substeps, axis=0)
         state = np.concatenate([[0], motion.angles[0], np.zeros(len(JOINTS))])  # time, positions and velocities
         states, _ = rollout.rollout(model, self._data, state, controls)
-        return np.degrees([motion.angles[0], *states[0, SUBSTEPS - 1 :: SUBSTEPS, 1:7]])
+        return np.degrees([motion.angles[0], *states[0, self._substeps - 1 :: self._substeps, 1:7]])
 
     def errors(self, motions: Sequence[Motion], values: np.ndarray, delay: int) -> np.ndarray:
         """Simulated minus recorded. The jaws' error is left out while they hold something."""
@@ -66,7 +66,7 @@ class _FreeArm:
 
 
 def fit_servos(motions: Sequence[Motion]) -> ServoFit:
-    arm = _FreeArm()
+    arm = _FreeArm(motions[0].fps)
     fitted = motions[:_FITTED]
     checked = motions[_FITTED : _FITTED + _CHECKED] or fitted
     # A joint's stiffness and damping hardly move the others, so all six can be varied in one replay.

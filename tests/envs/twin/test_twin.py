@@ -88,7 +88,7 @@ def bent_replays_succeed_without_idling_or_hurrying(folder):
     assert len(successes) >= 6
     for each in successes:
         assert np.abs(each.states[20] - each.states[0]).max() > 3
-        assert top_speed(np.radians(each.states)) < 1.1 * config.limits["joint_speed"]
+        assert top_speed(np.radians(each.states), 30) < 1.1 * config.limits["joint_speed"]
 
 
 def a_recording_that_does_not_replay_is_explained(folder):
@@ -102,7 +102,7 @@ def a_recording_that_does_not_replay_is_explained(folder):
     )
     env.render_on_step = False
     motion = Motion.of(
-        read_trajectories(open_dataset(str(folder / "recordings"), "dataset"))[replay.episode], env.units
+        read_trajectories(open_dataset(str(folder / "recordings"), "dataset"))[replay.episode], env.units, 30
     )
     carries, places = find_carries(motion, read_task(config.task)), {k: np.array(v) for k, v in replay.places.items()}
 
@@ -142,7 +142,7 @@ def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
         (tmp_path / "owner.yaml").write_text(json.dumps(task | {"objects": task["objects"] | (objects or {})}))
         return refused("match", "dataset=changed", "task=owner.yaml", "dir=refused", *settings)
 
-    assert "Record at 30 fps" in refusal(change=lambda info: info.update(fps=15))
+    assert "Record at 10 to 60" in refusal(change=lambda info: info.update(fps=5))
     assert "ball" in refusal(objects={"ball": {"shape": "sphere", "size": 0.03}})
     assert "the dataset's cameras" in refusal("env.camera_poses.nowhere.mount=table")
     assert "env.desk is fitted" in refusal("env.desk.delay=2")
