@@ -14,6 +14,7 @@ import trimesh
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from PIL import Image
+from scipy.interpolate import make_interp_spline
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from scipy.spatial.transform import Rotation
 from tqdm import trange
@@ -25,6 +26,7 @@ FRAME = [240, 320]
 INSTRUCTION = "Put the block in the box."
 STEPS = 450  # the time limit at the desk: half as long again as a typical recording
 SECOND_TRIES = 0.15  # the share of recordings whose first grasp misses
+MISHAPS = ("misses", "drops")  # the block; it, beside the box
 _DETAIL, _FACES = 0.002, 1000  # metres, and the most for a part. Software is slow to draw the meshes whole.
 _ARM_COLORS = [(0.92, 0.92, 0.9), (1, 0.82, 0.12), (0.95, 0.45, 0.1), (0.55, 0.35, 0.75), (0.3, 0.6, 0.9)]
 _THING_COLORS = [(0.8, 0.12, 0.1), (0.1, 0.2, 0.75), (0.12, 0.55, 0.25), (0.85, 0.3, 0.6), (0.1, 0.6, 0.6)]
@@ -142,13 +144,15 @@ class Person:
         self.actions: list[np.ndarray] = []
         self.succeeded = False
 
-    def put_the_block_in_the_box(self) -> None:
+    def put_the_block_in_the_box(self, mishap: str | None = None) -> None:
+        """A `mishap` is one of `MISHAPS`."""
         rng, rest = self._rng, self._hand.copy()
         opened = rng.uniform(0.6, 0.85)
         self._play(np.tile(rest, (rng.integers(40, 80), 1)), wobble=0)
         if rng.uniform() < SECOND_TRIES:
             self._grasp(opened, too_high=0.028)
-        self._carry(self._grasp(opened), opened, rest)
+        yaw = self._grasp(opened, too_high=0.035 * (mishap == "misses"))
+        self._carry(yaw, opened, rest, short=0.085 * (mishap == "drops"))
         self._play(np.tile(rest, (rng.integers(5, 20), 1)), wobble=0)
 
     def take_over(self) -> None:
@@ -164,10 +168,11 @@ class Person:
                 yaw = self._grasp(opened, too_high=0.028 * (rng.uniform() < SECOND_TRIES))
         self._carry(yaw, opened)
 
-    def _carry(self, yaw: float, opened: float, rest: np.ndarray | None = None) -> None:
+    def _carry(self, yaw: float, opened: float, rest: np.ndarray | None = None, short: float = 0.0) -> None:
         env, rng = self._env, self._rng
         rim = 2 * env.extents["box"].half[2]
         drop = env.middle("box")[:2] + rng.normal(0, 0.006, 2)
+        drop[1] -= short * np.sign(drop[1])
         bearing = np.arctan2(drop[1], drop[0]) + rng.normal(0, 0.1)
         carry, low = rim + rng.uniform(0.05, 0.07), rim + rng.uniform(0.02, 0.035)
         lifted = self._pose([*env.grasp_point()[:2], carry], yaw, self._hand[-1])
@@ -217,25 +222,28 @@ class Person:
     def _play(self, path: np.ndarray, wobble: float) -> None:
         tremor = gaussian_filter1d(self._rng.normal(size=path.shape), 3, axis=0) * 3.3  # of a std near 1
         tremor *= wobble * np.sin(np.linspace(0, np.pi, len(path)))[:, None] ** 0.5
-        for angles in path + tremor:
+        steps = np.arange(0, len(path), 30 / self._env.metadata["render_fps"])  # strokes are timed at 30 fps
+        for angles in make_interp_spline(np.arange(len(path)), path + tremor, k=1)(steps):
             self.actions.append(self._env.units.from_radians(angles - self._offsets))
             self.succeeded = self._env.step(self.actions[-1])[4]["is_success"]
         self._hand = path[-1]
 
 
 @contextlib.contextmanager
-def new_dataset(env: SO101Env, root: Path, columns: dict[str, Any] | None = None) -> Iterator[LeRobotDataset]:
+def new_dataset(
+    sizes: dict[str, tuple[int, int]], fps: int, root: Path, columns: dict[str, Any] | None = None
+) -> Iterator[LeRobotDataset]:
     """As video, with the columns that `lerobot-record` writes, and these."""
-    joints = {"dtype": "float32", "shape": (6,), "names": list(env.joint_names)}
+    joints = {"dtype": "float32", "shape": (6,), "names": list(SO101Env.joint_names)}
     features = {"observation.state": joints, "action": joints} | (columns or {})
-    for name, space in env.observation_space["pixels"].items():
-        camera = {"dtype": "video", "shape": space.shape, "names": ["height", "width", "channels"]}
+    for name, size in sizes.items():
+        camera = {"dtype": "video", "shape": (*size, 3), "names": ["height", "width", "channels"]}
         features[f"observation.images.{name}"] = camera
     partial = root.with_name(f"{root.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     encoding = {"rgb_encoder": RGBEncoderConfig("h264", preset="veryfast", crf=24), "encoder_threads": 1}
     encoding |= {"streaming_encoding": True, "encoder_drop_on_full": False}
-    dataset = LeRobotDataset.create("local/desk", 30, features, partial, "so_follower", **encoding)
+    dataset = LeRobotDataset.create("local/desk", fps, features, partial, "so_follower", **encoding)
     yield dataset
     dataset.finalize()
     partial.rename(root)
@@ -245,7 +253,7 @@ def record(world: dict[str, Any], seed: int, episodes: int, root: Path) -> None:
     """A failed episode is recorded again."""
     env, rng = SO101Env(**world), np.random.default_rng([2027, seed])
     env.render_on_step = env.render_on_reset = False
-    with new_dataset(env, root) as dataset:
+    with new_dataset(dict.fromkeys(world["cameras"], world["image_size"]), 30, root) as dataset:
         for _ in trange(episodes, desc="Recording"):
             person = None
             while not (person and person.succeeded):

@@ -130,7 +130,7 @@ def attempt(world: dict[str, Any], checkpoint: Path, rng: np.random.Generator, c
     env.render_on_step = env.render_on_reset = False
     adapter = load_adapter(PolicyConfig(str(checkpoint), device="cpu"))
     policy = StockPolicy.of(adapter)
-    with new_dataset(env, root, COLUMNS) as dataset:
+    with new_dataset(dict.fromkeys(world["cameras"], world["image_size"]), 30, root, COLUMNS) as dataset:
         for _ in range(ATTEMPTS):
             env.reset(seed=int(rng.integers(10_000_000, 2**31)))
             env.recorder = Recorder(dataset, dataset.features, INSTRUCTION, 0)

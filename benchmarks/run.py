@@ -9,6 +9,7 @@ from full_size import full_size
 from on_the_arm import on_the_arm
 from recipes import recipes
 from runner import run
+from twins import twins
 
 CASES = {
     case.__name__: case
@@ -18,6 +19,7 @@ CASES = {
         from_recordings,
         through_lerobot_rollout,
         on_the_arm,
+        twins,
         so101_cases.pick,
         so101_cases.pick_real,
         so101_cases.lora,
