@@ -1,5 +1,6 @@
 """Whether `flowrl.match` gives a right twin of an untidy desk, or says that it cannot."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -27,13 +28,15 @@ _WORK_SPACE = np.mgrid[0.13:0.27:8j, -0.17:0.17:12j, 0:0.05:2j].reshape(3, -1).T
 _NEAREST = 0.05  # metres from a camera
 
 
-def twins(bench: Bench, first: int = 0, desks: int = 10, videos: bool = False) -> Result:
+def twins(bench: Bench, first: int = 0, desks: int = 10, recordings: int = 30, videos: bool = False) -> Result:
     """Only the frames that the fit asks for are rendered, as JPEG.
 
     --videos records every frame as H.264, which takes ten times as long, and runs the command itself.
     """
-    seeds = range(first, first + desks)
-    found = [bench.remember(f"desk_{seed}", lambda seed=seed: _match(bench, seed, videos)) for seed in seeds]
+    found = [
+        bench.remember(f"desk_{seed}", functools.partial(_match, bench.folder / str(seed), seed, recordings, videos))
+        for seed in range(first, first + desks)
+    ]
     verdicts = [each["verdict"] for each in found]
     return {name: verdicts.count(name) for name in ("right", "refused", "wrong")} | {"desks": found}
 
@@ -56,9 +59,8 @@ class RenderedOnDemand(Dataset):
         return np.stack([cv2.imdecode(each, cv2.IMREAD_COLOR) for each in compressed])
 
 
-def _match(bench: Bench, seed: int, videos: bool) -> dict[str, Any]:
-    folder = bench.folder / str(seed)
-    desk = UntidyDesk(seed, folder / "desk")
+def _match(folder: Path, seed: int, count: int, videos: bool) -> dict[str, Any]:
+    desk = UntidyDesk(seed, folder / "desk", count)
     recordings, task, twin = folder / "recordings", folder / "desk/owner.yaml", folder / "twin"
     if not recordings.exists():
         desk.save(recordings, videos)

@@ -6,6 +6,7 @@ from typing import Any
 from lerobot.envs import EnvConfig
 
 from flowrl.envs import TASKS
+from flowrl.envs.so101.settings import Desk
 from flowrl.envs.so101.units import JOINTS
 
 
@@ -37,7 +38,7 @@ class SO101EnvConfig(_GymEnvConfig):
     limits: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.fps = self.desk.get("fps", self.fps)
+        self.fps = self.desk.get("fps", Desk.fps)
 
     @property
     def gym_kwargs(self) -> dict[str, Any]:

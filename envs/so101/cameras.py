@@ -10,7 +10,7 @@ from annotated_types import Len
 
 from flowrl.base.errors import require
 from flowrl.base.settings import OneOf, checked, within
-from flowrl.envs.so101.lens import MOST_DISTORTION
+from flowrl.envs.so101.lens import MOST_DISTORTION, MOST_SHIFT, Lens
 
 MOUNTS = {"table": "world", "gripper": "gripper"}  # and the bodies that they stand for
 
@@ -31,6 +31,12 @@ class CameraPose:
     aspect: Annotated[float | None, within(0.2, 5)] = None  # its width over its height, if not that of the others
     distortion: Annotated[float, within(0, MOST_DISTORTION)] = 0.0
     """The share by which its lens pulls the image's corners in. `fovy` is that of the image's middle."""
+    shift: Annotated[Sequence[Annotated[float, within(-MOST_SHIFT, MOST_SHIFT)]], Len(2, 2)] = (0.0, 0.0)
+    """Of the lens's axis from the image's middle, as [right, down], in shares of the width and the height."""
+
+    @property
+    def lens(self) -> Lens:
+        return Lens(self.distortion, (self.shift[0], self.shift[1]))
 
     def size(self, usual: Sequence[int]) -> tuple[int, int]:
         """Its longer side is the `usual` size's, since that is what a policy resizes by."""

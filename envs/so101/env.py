@@ -23,7 +23,7 @@ from flowrl.envs.so101.extents import Extent, measure
 from flowrl.envs.so101.guard import ArmGuard
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
-from flowrl.envs.so101.lens import pinhole_size, through_the_lens
+from flowrl.envs.so101.lens import through_the_lens
 from flowrl.envs.so101.limits import Gauge, cap_for, joint_speed
 from flowrl.envs.so101.model import build_scene
 from flowrl.envs.so101.photographs import read_photo
@@ -99,9 +99,9 @@ class SO101Env(gymnasium.Env):
         self.is_randomised = spread != Randomization()
         self.longest_delay = self._desk.delay + spread.delay
         self.replays = replays
-        self._distortions = {name: pose.distortion for name, pose in poses.items()}
+        self._lenses = {name: pose.lens for name, pose in poses.items()}
         largest = np.max([*self._image_sizes.values(), (render_size, render_size)], axis=0).tolist()
-        canvas = pinhole_size(largest, max(self._distortions.values()))
+        canvas = max(lens.pinhole_size(largest) for lens in self._lenses.values())
         self.model, names = build_scene(self.definition, self._desk, spread, poses, cameras, meshes, canvas)
         self.data = mujoco.MjData(self.model)
         self._randomizer = Randomizer(self.model, spread, self._desk, list(poses))
@@ -380,7 +380,7 @@ class SO101Env(gymnasium.Env):
                 return (self.renderer.render(self.model, data, camera, *size),)
             return self.renderer.without_planes(self.model, data, camera, *size)
 
-        image, *depth = through_the_lens(render, self.model, camera, (height, width), self._distortions[camera])
+        image, *depth = through_the_lens(render, self.model, camera, (height, width), self._lenses[camera])
         return image if photo is None else np.where(depth[0][..., None] < 1, image, _background(photo, height, width))
 
 

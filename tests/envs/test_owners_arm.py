@@ -180,3 +180,22 @@ def test_a_barrel_lens_keeps_the_middle_and_pulls_the_rest_in():
     straight, bent = (offset_of_the_cube((0.4, -0.3), distortion) for distortion in (0, 0.3))
     assert np.linalg.norm(straight) > 75
     np.testing.assert_allclose(bent / (1 - 0.3 * (bent @ bent) / 100**2), straight, atol=0.7)
+
+
+def test_a_shifted_lens_moves_the_whole_picture():
+    def picture(shift):
+        env = make(cameras=["top"], camera_poses={"top": TOP | {"shift": shift}}, image_size=[100, 200])
+        return env.reset(seed=0)[0]["pixels"]["top"].astype(int)
+
+    assert np.abs(picture([0.05, -0.04])[:-4, 10:] - picture([0, 0])[4:, :-10]).mean() < 0.5
+
+
+@pytest.mark.parametrize("fps", [15, 20, 60])
+def test_the_arm_moves_as_far_in_a_second_at_any_frame_rate(fps):
+    def after_a_fifth_of_a_second(fps):
+        env = make(desk={"fps": fps, "stiffness": 10}, image_size=8)
+        target = env.reset(seed=0)[0]["agent_pos"] + 10
+        assert env.metadata["render_fps"] == fps
+        return [env.step(target)[0]["agent_pos"] for _ in range(fps // 5)][-1]
+
+    np.testing.assert_allclose(after_a_fifth_of_a_second(fps), after_a_fifth_of_a_second(30), atol=0.1)

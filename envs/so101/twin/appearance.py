@@ -1,5 +1,6 @@
 """What the desk looks like: the colours of the arm and the objects, each fixed camera's background, and the table."""
 
+import itertools
 from collections.abc import Mapping
 
 import cv2
@@ -29,8 +30,8 @@ def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str |
     for camera, clip in frames.items():
         views = scene.views(camera)
         classifier = classifier_for(scene, camera, clip, views, 4)
-        for moment, frame, view in list(zip(scene.moments, clip, views, strict=True))[::_EVERY]:
-            scene.pose(moment)
+        for number in itertools.islice(scene.posed(), 0, None, _EVERY):
+            frame, view = clip[number], views[number]
             grey = scene.image(camera)
             agreed = np.where((classifier.label(frame) == view.labels) & ~is_servo[view.geoms], view.labels, 0)
             for label, found in ratios.items():
@@ -58,8 +59,8 @@ def table_photo(scene: Scene, frames: Mapping[str, np.ndarray]) -> np.ndarray:
         for number, view in list(enumerate(scene.views(name)))[:: 1 if camera.on_gripper else _EVERY]:
             origin, turn = (positions[number], axes[number]) if camera.on_gripper else (np.zeros(3), np.eye(3))
             pixels, depth = camera.project((on_the_table - origin) @ turn)
-            weight = (depth > _NEAREST) * (depth < _FARTHEST) / np.square(np.square(depth) + 1e-3)
-            coarse = np.dstack([pixels, weight]).astype(np.float32)
+            trust = (depth > _NEAREST) * (depth < _FARTHEST) / np.square(np.square(depth) + 1e-3)
+            coarse = np.dstack([pixels, trust]).astype(np.float32)
             columns, rows, weight = cv2.split(cv2.resize(coarse, total.shape[:2]))
             clear = clear_of_things(view.labels, margin)[..., None]
             picture = np.concatenate([clip[number] * clear, clear], axis=-1, dtype=np.float32)

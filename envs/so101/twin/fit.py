@@ -27,7 +27,8 @@ from flowrl.envs.so101.twin.replay import Outcome, replay_recording
 from flowrl.envs.so101.twin.report import TwinReport
 from flowrl.envs.so101.twin.servos import ServoFit, fit_servos
 from flowrl.envs.so101.twin.starts import complete_task, first_places, known_places, workspace
-from flowrl.envs.so101.twin.survey import Survey, first_scene, survey
+from flowrl.envs.so101.twin.survey import Survey, first_scene
+from flowrl.envs.so101.twin.verdict import judge
 from flowrl.simulation import assets
 
 log = logging.getLogger(__name__)
@@ -59,14 +60,16 @@ def fit_twin(
     log.info("Fitting the servos.")
     servos = fit_servos(motions)
 
-    places = first_places(found)
-    task = complete_task(task, motions, places, found.colors)
+    verdict = judge(found)
+    colors = appearance.measure_colors(found.scene, found.frames)
+    places = first_places(found, verdict.is_shown | bool(verdict.misfits))  # a misfit is still pictured
+    task = complete_task(task, motions, places, colors)
     env: dict[str, Any] = {
         "task": files.write_task(folder, task),
         "units": units,
         "meshes": hints.meshes and str(assets.copy(Path(hints.meshes), folder / "arm")),
         **_cameras(found, dataset),
-        "desk": _arm(found, servos) | _surroundings(found, folder) | {"workspace": workspace(task)},
+        "desk": _arm(found, servos) | _surroundings(found, colors.get(None), folder) | {"workspace": workspace(task)},
     }
     jaw_errors = [each.jaw_error for each in _replay(env, found, places, _FOR_THE_JAW) if each.jaw_error is not None]
     env["desk"]["joint_offsets"][-1] = float(np.degrees(np.median(jaw_errors or [0])))
@@ -94,13 +97,13 @@ def fit_twin(
         replayed=len(replays),
         not_replayed=dict(failures),
         replay_episodes=sum(outcome.tries for outcome in outcomes),
-        cameras={name: found.fits.get(name) for name in found.frames},
+        cameras=verdict.cameras,
         servo_error=servos.rms_error,
         units=units,
         limits=env["limits"],
         desk=rebased(env["desk"], [str(folder)], "."),
-        misfits=_misfits(found),
-        undetermined=_undetermined(found, bool(jaw_errors)),
+        misfits=verdict.misfits or _of_the_replays(found, outcomes),
+        undetermined=_undetermined(bool(jaw_errors)),
         seconds=time.perf_counter() - began,
     )
     if not report.misfits:
@@ -115,10 +118,14 @@ def _survey(dataset: Dataset, task: TaskFile, hints: SO101Config, episodes: int)
     guessed = complete_task(task, motions, known_places(scene.names, scene.places), {})
     SO101Env(guessed, image_size=8).reset(seed=0)  # what cannot be a twin is refused before the fit
     scene.doubts_units = units == "degrees" and "range" in possible_units([motion.log for motion in motions])
-    found = survey(scene, task, hints.camera_poses, hints.meshes)
+    found = Survey(scene, task, hints.camera_poses, hints.meshes)
+    found.find_the_cameras()
     if scene.stretch > 0.5:
         log.info("The frames show that the joints are in -100..100, and not in degrees. Fitting again.")
         return _survey(dataset, task, replace(hints, units="range"), episodes)
+    scene.stretch = 0.0
+    scene.doubts_units = False
+    found.finish()
     return found, units
 
 
@@ -155,20 +162,15 @@ def _arm(found: Survey, servos: ServoFit) -> dict[str, Any]:
     }
 
 
-def _surroundings(found: Survey, folder: Path) -> dict[str, Any]:
+def _surroundings(found: Survey, arm_color: np.ndarray | None, folder: Path) -> dict[str, Any]:
     """Saves the photographs, and returns the settings that name them."""
     scene = found.scene
-    fitted = {name: found.frames[name] for name in found.fits}
-    settings: dict[str, Any] = {"backgrounds": {}}
-    for number, name in enumerate(name for name in fitted if not scene.cameras[name].on_gripper):
+    settings: dict[str, Any] = {"backgrounds": {}, "table": str(folder / "table.png")}
+    Image.fromarray(appearance.table_photo(scene, found.frames)).save(settings["table"])
+    for number, name in enumerate(name for name in found.frames if not scene.cameras[name].on_gripper):
         settings["backgrounds"][name] = str(folder / f"background_{number}.png")
-        Image.fromarray(appearance.background(scene, name, fitted[name])).save(settings["backgrounds"][name])
-    if fitted:
-        settings["table"] = str(folder / "table.png")
-        Image.fromarray(appearance.table_photo(scene, fitted)).save(settings["table"])
-    if None in found.colors:
-        settings["arm_color"] = found.colors[None].tolist()
-    return settings
+        Image.fromarray(appearance.background(scene, name, found.frames[name])).save(settings["backgrounds"][name])
+    return settings if arm_color is None else settings | {"arm_color": arm_color.tolist()}
 
 
 def _replay(env: dict[str, Any], found: Survey, places: list[dict[str, np.ndarray]], count: int) -> list[Outcome]:
@@ -181,31 +183,17 @@ def _replay(env: dict[str, Any], found: Survey, places: list[dict[str, np.ndarra
     return [replay_recording(arm, *recording, turns) for recording in tqdm(recordings, "Replaying", leave=False)]
 
 
-def _misfits(found: Survey) -> list[str]:
-    notes = []
-    for name, camera in found.scene.cameras.items():
-        hint = f"Give a rough pose as 'env.camera_poses.{name}={{position:[X,Y,Z],target:[X,Y,Z]}}', and match again."
-        if name not in found.fits:
-            notes.append(
-                f"The camera {name}: the object was not seen in it. Name its `color` in the task file. Or: {hint}"
-            )
-        elif not found.fits[name].is_good:
-            mount = "table" if camera.on_gripper else "gripper"
-            notes.append(
-                f"The camera {name} fits badly. If it is on the {mount}, set env.camera_poses.{name}.mount={mount}. "
-                f"Or: {hint}"
-            )
-    return notes
+def _of_the_replays(found: Survey, outcomes: Sequence[Outcome]) -> list[str]:
+    """Some recordings may well have failed, but not most."""
+    grasps = [outcome for outcome, carries in zip(outcomes, found.scene.carries, strict=True) if carries]
+    if sum(outcome.replay is not None for outcome in grasps) >= len(grasps) / 2:
+        return []
+    return ["Most recordings do not replay. Check the objects' sizes and masses, and the goal, in the task file."]
 
 
-def _undetermined(found: Survey, jaw_is_known: bool) -> list[str]:
-    notes = []
-    if all(camera.on_gripper for camera in found.scene.cameras.values()):
-        notes.append("The zero of wrist_roll, which only a fixed camera shows.")
-    if not jaw_is_known:
-        notes.append("The jaw's zero, since no grasp replayed.")
+def _undetermined(jaw_is_known: bool) -> list[str]:
     return [
-        *notes,
+        *([] if jaw_is_known else ["The jaw's zero, since no grasp replayed."]),
         "The zero of shoulder_pan. It turns the cameras and the objects alike, so it makes no difference.",
         "Mass and friction, which are randomised widely.",
     ]

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import GRASP_POINT, gripper_pose
 from flowrl.envs.so101.tasks.task_file import TaskFile, Thing
 from flowrl.envs.so101.twin.motion import Motion
 
-_FIXED_JAW = -0.0079  # its face, along the gripper's x axis
+_FIXED_JAW = -0.0087  # its face, along the gripper's x axis, as it yields in a grasp
+_FLATTEST = 0.5  # the cosine of a lean, beyond which the table says little of how deep a grasp is
 _CLOSE = 0.025  # metres beyond an object's extent, from where the jaws may have moved it
 
 
@@ -39,20 +41,39 @@ def find_carries(motion: Motion, task: TaskFile) -> list[Carry]:
     ]
 
 
+def in_hand(half: np.ndarray) -> np.ndarray:
+    """From the grasp point to the middle of an object of this extent, in the gripper's frame."""
+    return np.array([_FIXED_JAW + half[:2].min() - GRASP_POINT[0], 0, 0])
+
+
 def guess_places(arm: SO101Env, angles: np.ndarray, carries: list[Carry]) -> dict[str, np.ndarray]:
     """Each object's first (x, y, yaw), from an episode's true `angles`."""
     data = mujoco.MjData(arm.model)
     places = dict[str, np.ndarray]()
     for carry in carries:
         half = arm.extents[carry.name].half
-        in_hand = np.array([_FIXED_JAW + half[:2].min() - GRASP_POINT[0], 0, 0])
         point, axes = gripper_pose(arm.model, data, angles[carry.steps.start])
         yaw = np.arctan2(axes[1, 0], axes[0, 0]) + np.pi / 2 * (half[1] < half[0])  # people grasp the narrow side
-        places.setdefault(carry.name, np.append((point + axes @ in_hand)[:2], yaw))
+        places.setdefault(carry.name, np.append((point + axes @ in_hand(half))[:2], yaw))
         if carry.place:
             point, axes = gripper_pose(arm.model, data, angles[carry.steps[-1]])
-            places.setdefault(carry.place, np.append((point + axes @ in_hand)[:2], 0))
+            places.setdefault(carry.place, np.append((point + axes @ in_hand(half))[:2], 0))
     return places
+
+
+def between_the_jaws(
+    arm: SO101Env, angles: np.ndarray, name: str, height: float, slip: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An object's pose in the gripper's frame, after a grasp at these `angles` with its middle at that `height`.
+
+    It lies flat against the fixed jaw, which leaves a `slip` along the gripper's y and z, and one about its x.
+    """
+    point, axes = gripper_pose(arm.model, arm.data, angles)
+    half = arm.extents[name].half
+    along_z = (height - point[2]) / max(axes[2, 2], _FLATTEST)
+    upright = np.arctan2(-axes[2, 1], axes[2, 2])
+    turn = Rotation.from_euler("XZ", [upright + slip[2], np.pi / 2 * (half[1] < half[0])])
+    return GRASP_POINT + in_hand(half) + (0, slip[0], along_z + slip[1]), turn.as_matrix()
 
 
 def first_contact(arm: SO101Env, motion: Motion, carry: Carry, place: np.ndarray) -> int:
@@ -61,11 +82,11 @@ def first_contact(arm: SO101Env, motion: Motion, carry: Carry, place: np.ndarray
     half = arm.extents[carry.name].half
     steps = range(motion.sets_off, carry.steps.start)
     grasp_height = gripper_pose(arm.model, data, motion.angles[carry.steps.start])[0][2]
-    for step in steps:
-        point, _ = gripper_pose(arm.model, data, motion.angles[step])
-        if np.hypot(*point[:2] - place[:2]) < half[:2].max() + _CLOSE and point[2] < grasp_height + half[2] + 0.01:
-            return step
-    return carry.steps.start
+    points = np.array([gripper_pose(arm.model, data, motion.angles[step])[0] for step in steps]).reshape(-1, 3)
+    is_near = np.hypot(*(points[:, :2] - place[:2]).T) < half[:2].max() + _CLOSE
+    is_near &= points[:, 2] < grasp_height + half[2] + 0.01
+    arrivals = np.flatnonzero(is_near[1:] & ~is_near[:-1])  # a folded arm may begin beside it
+    return steps[arrivals[0] + 1] if len(arrivals) else carry.steps.start
 
 
 def symmetry(thing: Thing, half: np.ndarray) -> float:

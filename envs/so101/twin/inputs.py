@@ -37,6 +37,7 @@ def read_motions(dataset: Dataset, task: TaskFile, hints: SO101Config, most: int
     )
     motions = [motion for log in logs if (motion := Motion.of(log, arm_units(units), round(dataset.fps))).sets_off]
     require(motions, "The arm moves in none of the episodes. Check the dataset, and env.units.")
+    require(len(motions) > 1, "A twin needs two recordings at least, since one only judges it. Thirty do better.")
 
     carries = [carry for motion in motions for carry in find_carries(motion, task)]
     located = {name for carry in carries for name in (carry.name, carry.place)}

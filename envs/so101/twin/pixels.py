@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from flowrl.envs.so101.twin.scene import BACKGROUND
+from flowrl.envs.so101.twin.scene import BACKGROUND, FIRST_OBJECT
 
 _BINS = 32  # for each channel
 _FLOOR = 0.02 / _BINS**3  # so that no colour is impossible
@@ -37,6 +37,8 @@ class Classifier:
         masks = [clear if label == BACKGROUND else labels == label for label in range(count)]
         self._colors = np.stack([_histogram(bins[mask]) for mask in masks], axis=1)
         if self._background is not None:
+            # An object that hardly moves between recordings is part of the usual picture.
+            self._seen &= self._colors[_bin(self._background)].argmax(-1) < FIRST_OBJECT
             self._changes = _histogram(_change_bin(frames, self._background[::_STRIDE, ::_STRIDE])[clear])
 
     def probabilities(self, frame: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

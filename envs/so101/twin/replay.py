@@ -29,6 +29,8 @@ def replay_recording(
     """If it fails, the objects are nudged and it is tried again. `turns` says of each whether its yaw matters."""
     if not carries:
         return Outcome(None, NO_GRASP)
+    if unseen := [name for carry in carries for name in (carry.name, carry.place) if name and name not in places]:
+        return Outcome(None, f"the frames do not show the {unseen[0]} where the jaws took or left it")
     key_steps = []
     for carry in carries:
         key_steps.append(KeyStep(step=carry.steps.start, beside=carry.name, turns=turns[carry.name]))

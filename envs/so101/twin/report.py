@@ -6,20 +6,9 @@ from typing import Any
 
 from flowrl.base.errors import first_few
 from flowrl.base.results import Result
+from flowrl.envs.so101.twin.verdict import CameraFit
 
-_LARGEST_EDGE_ERROR = 2.0
-_SMALLEST_OVERLAP = 0.5
 _LARGE_SERVO_ERROR = 3.0  # degrees
-
-
-@dataclass(frozen=True)
-class CameraFit:
-    edge_error: float  # the median distance from the twin's outlines to the frames' edges, in pixels
-    overlap: float  # of the arm and the objects, between the twin and the frames: intersection over union
-
-    @property
-    def is_good(self) -> bool:
-        return self.edge_error <= _LARGEST_EDGE_ERROR and self.overlap >= _SMALLEST_OVERLAP
 
 
 @dataclass(frozen=True)
@@ -29,7 +18,7 @@ class TwinReport(Result):
     replayed: int
     not_replayed: dict[str, list[int]]  # episodes, by cause
     replay_episodes: int  # that were simulated, with the retries
-    cameras: dict[str, CameraFit | None]  # None for one that was not found
+    cameras: dict[str, CameraFit]
     servo_error: dict[str, float]  # rms degrees, by joint
     units: str
     limits: dict[str, float]
@@ -58,8 +47,6 @@ class TwinReport(Result):
         ]
         if self.servo_error[worst] > _LARGE_SERVO_ERROR:
             lines.append("Warning: the servos fit badly. Check env.units, and that the actions are joint positions.")
-        if self.replayed < self.recordings / 2:
-            lines.append("Warning: few recordings replay. Check the objects' sizes and the goal in the task file.")
         lines += ["Not determined:", *(f"  {note}" for note in self.undetermined)]
         train = ["python", "-m", "flowrl.train", f"--config-dir={self.folder}", "env=twin", "algo=coach"]
         lines.append(f"Look at cameras.png and servos.png in {self.folder}.")
@@ -74,7 +61,5 @@ class TwinReport(Result):
         return "\n".join(lines)
 
 
-def _describe(fit: CameraFit | None) -> str:
-    if fit is None:
-        return "not found."
-    return f"outlines are {fit.edge_error:.1f} pixels from the frames' edges, and overlap them by {fit.overlap:.0%}."
+def _describe(fit: CameraFit) -> str:
+    return f"in recordings that the fit did not use, {fit.found} of {fit.sightings} things are where the twin has them."

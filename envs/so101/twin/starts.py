@@ -16,10 +16,10 @@ _BASE = np.array([[-0.08, -0.1], [0.2, 0.1]])  # where the folded arm is
 _AROUND = 0.03  # metres that clutter keeps from an object
 
 
-def first_places(found: Survey) -> list[dict[str, np.ndarray]]:
+def first_places(found: Survey, is_shown: np.ndarray) -> list[dict[str, np.ndarray]]:
     """Each episode's (x, y, yaw) by object. Of the yaws that look alike, this takes the one that the jaws grasped."""
     scene = found.scene
-    places = scene.places.copy()
+    places = np.where(is_shown[..., None], scene.places, np.nan)
     guessed = scene.guessed_places()
     grasped = {carry.name for carries in scene.carries for carry in carries}
     for number, (name, symmetry) in enumerate(zip(scene.names, found.symmetries, strict=True)):

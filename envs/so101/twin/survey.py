@@ -1,8 +1,8 @@
 """Fits the cameras, the joints' zeros, the table and the objects to the frames, from coarse to fine."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,119 +10,133 @@ import numpy as np
 from flowrl.data.recordings import camera_name
 from flowrl.envs.so101.cameras import CAMERAS, CameraPose
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.lens import MOST_DISTORTION, pinhole_size
+from flowrl.envs.so101.lens import WIDEST
 from flowrl.envs.so101.tasks.task_file import Start, TaskFile
-from flowrl.envs.so101.twin import appearance, outlines, search
+from flowrl.envs.so101.twin import appearance, outlines, roll, search, sightings, solver, wrist
+from flowrl.envs.so101.twin.aims import Aims
 from flowrl.envs.so101.twin.camera import Camera
-from flowrl.envs.so101.twin.grasps import find_carries, symmetry
+from flowrl.envs.so101.twin.flow import TableFlow
+from flowrl.envs.so101.twin.footage import Footage
+from flowrl.envs.so101.twin.grasps import symmetry
 from flowrl.envs.so101.twin.motion import Motion
-from flowrl.envs.so101.twin.report import CameraFit
-from flowrl.envs.so101.twin.scene import ARM, Scene
+from flowrl.envs.so101.twin.scene import Scene
 
 log = logging.getLogger(__name__)
 SIDE = 320  # pixels: larger frames are shrunk to this
 # Coarse to fine: how far edges are looked for, as a share of the frame's height, and in how many rounds.
-_FIXED_ROUNDS = ((0.06, 2), (0.03, 2))
+_FIXED_ROUNDS = ((0.1, 2), (0.06, 2), (0.03, 2))
 _ALL_ROUNDS = ((0.035, 2), (0.02, 2))
 _LAST_ROUNDS = ((0.025, 2), (0.015, 4))
+_Schedule = tuple[tuple[float, int], ...]
+_FEWEST_TRACKS = 15  # in a frame
+_SLICES = 32  # round a cylinder
 _ROLL_SEARCHES = 5
 _GRIPPER_REACH = 3  # times as far, since things are close to such a camera
 
 
-@dataclass
-class Survey:
-    """What the frames show."""
-
-    scene: Scene
-    frames: dict[str, np.ndarray]  # by camera: (moments, height, width, 3)
-    symmetries: np.ndarray  # of each object
-    fits: dict[str, CameraFit] = field(default_factory=dict)  # of the cameras that were found
-    colors: dict[str | None, np.ndarray] = field(default_factory=dict)  # of the objects, and under None of the arm
-
-
 def first_scene(motions: list[Motion], task: TaskFile, meshes: str | None) -> Scene:
     """As the joints alone show it."""
-    return Scene(_stage(task, {}, meshes), motions, [find_carries(motion, task) for motion in motions])
+    return Scene(_stage(task, {}, meshes), task, motions)
 
 
-def survey(scene: Scene, task: TaskFile, hints: Mapping[str, Mapping[str, Any]], meshes: str | None) -> Survey:
-    """Fit the cameras, the joints' zeros, the table's height and the objects' places. `hints` are by camera."""
-    log.info("Reading %d frames of each camera.", len(scene.moments))
-    frames = {camera_name(key): _frames_at_the_moments(scene, key) for key in scene.motions[0].log.videos}
-    poses = {name: _first_pose(name, clip, hints.get(name, {})) for name, clip in frames.items()}
-    scene.arm = _stage(task, poses, meshes)
-    scene.cameras = {name: Camera.of(pose, frames[name].shape[1:3]) for name, pose in poses.items()}
-    symmetries = np.array([symmetry(task.objects[name], scene.arm.extents[name].half) for name in scene.names])
-    found = {name: clip for name, clip in frames.items() if "position" in hints.get(name, {})}
-    result = Survey(scene, frames, symmetries)
+class Survey:
+    """Reads the frames that a scene is fitted to. `hints` are by camera."""
 
-    def refine(cameras: Mapping[str, np.ndarray], schedule: tuple[tuple[float, int], ...]) -> dict[str, float]:
-        for share, rounds in schedule:
-            reaches = {name: share * (_GRIPPER_REACH if scene.cameras[name].on_gripper else 1) for name in cameras}
-            errors = outlines.refine(scene, frames, reaches, rounds)
-        return errors
+    def __init__(
+        self, scene: Scene, task: TaskFile, hints: Mapping[str, Mapping[str, Any]], meshes: str | None
+    ) -> None:
+        log.info("Reading %d pairs of frames of each camera.", len(scene.moments))
+        footage = {camera_name(key): Footage.read(scene, key).evenly_exposed() for key in scene.motions[0].log.videos}
+        poses = {name: _first_pose(name, each, hints.get(name, {})) for name, each in footage.items()}
+        self._hinted = {name for name, hint in hints.items() if "position" in hint}
+        self._fixed = {name: footage[name].steadied() for name, pose in poses.items() if pose.mount == "table"}
+        flows = (TableFlow.of(name, footage[name]) for name in footage if name not in self._fixed)
+        self.flows = {flow.camera: flow for flow in flows if len(flow.moment) >= _FEWEST_TRACKS * len(scene.moments)}
+        """Of the cameras on the gripper, unless the table is plain."""
+        self._colors = {
+            name: np.array(thing.rgba[:3]) for name, thing in task.objects.items() if "color" in thing.model_fields_set
+        }
+        self.frames = {name: each.frames for name, each in (footage | self._fixed).items()}
+        self.uncertainty = np.inf
+        """Of where the objects are, in metres."""
+        self.scene = scene
+        scene.arm = _stage(task, poses, meshes)
+        scene.cameras = {name: Camera.of(pose, self.frames[name].shape[1:3]) for name, pose in poses.items()}
+        self.symmetries = np.array([symmetry(task.objects[name], scene.arm.extents[name].half) for name in scene.names])
 
-    fixed = {name: clip for name, clip in frames.items() if not scene.cameras[name].on_gripper}
-    for name in sorted(fixed.keys() - found.keys()):
-        log.info("Searching for the fixed camera %r.", name)
-        scene.cameras[name] = search.find_fixed_camera(scene, frames[name])
-        found[name] = frames[name]
-    given = {
-        name: np.array(thing.rgba[:3]) for name, thing in task.objects.items() if "color" in thing.model_fields_set
-    }
-    if fixed:
-        refine(fixed, _FIXED_ROUNDS)
-        for _ in range(_ROLL_SEARCHES):  # the camera has made up for some of a wrong roll
-            if not outlines.find_the_roll(scene, fixed):
+    def find_the_cameras(self) -> None:
+        """Those on the gripper come first, since they tell the most of the arm and of the objects."""
+        scene = self.scene
+        for name, flow in self.flows.items():
+            if name not in self._hinted:
+                log.info("Searching for the camera %r on the gripper.", name)
+                scene.cameras[name] = wrist.by_the_flow(scene, flow)
+            flow.fit(scene)
+        if self.flows:
+            scene.places = scene.guessed_places()
+            roll.find_the_roll(scene, self._frames_of(self.flows))
+            self._refine(self.flows, _ALL_ROUNDS)
+        for name in sorted(self._fixed.keys() - self._hinted):
+            log.info("Searching for the fixed camera %r.", name)
+            scene.cameras[name] = search.find_fixed_camera(scene, self._fixed[name])
+        if self._fixed:
+            self._refine(self._fixed, _FIXED_ROUNDS, only_cameras=bool(self.flows))
+        for _ in range(0 if self.flows or not self._fixed else _ROLL_SEARCHES):  # the camera makes up for a wrong roll
+            if not roll.find_the_roll(scene, self._frames_of(self._fixed)):
                 break
-            refine(fixed, _FIXED_ROUNDS)
-        result.colors = appearance.measure_colors(scene, fixed)
-    for name in sorted(frames.keys() - found.keys()):
-        log.info("Searching for the camera %r on the gripper.", name)
-        colors = {thing: color for thing, color in result.colors.items() if thing} | given
-        if camera := search.find_gripper_camera(scene, frames[name], colors):
-            scene.cameras[name] = camera
-            found[name] = frames[name]
-    if not found:
-        return result
+            self._refine(self._fixed, _FIXED_ROUNDS)
+        for name in sorted(self.frames.keys() - {*self._fixed, *self.flows, *self._hinted}):
+            colors = appearance.measure_colors(scene, self._frames_of(self._fixed)) | self._colors
+            scene.cameras[name] = wrist.by_the_object(scene, self.frames[name], colors) or scene.cameras[name]
+        log.info("Fitting the cameras, the joints' zeros, the table and the objects together.")
+        self._refine(self.frames, _ALL_ROUNDS)
 
-    log.info("Fitting the cameras, the joints' zeros, the table and the objects together.")
-    refine(found, _ALL_ROUNDS)
-    if scene.stretch > 0.5:
-        return result
-    scene.stretch = 0.0
-    scene.doubts_units = False
-    outlines.try_other_yaws(scene, found, symmetries)
-    for name, error in refine(found, _LAST_ROUNDS).items():
-        classifier = outlines.classifier_for(scene, name, frames[name], scene.views(name), 4)
-        both, either = outlines.overlap(scene, name, frames[name], classifier)[..., ARM:].sum((1, 2))
-        result.fits[name] = CameraFit(min(error, SIDE), float(both / max(either, 1)))
-    result.colors = appearance.measure_colors(scene, found)
-    return result
+    def finish(self) -> None:
+        """Try each object turned, and where it usually stands: a person may have dropped something beside it."""
+        places = self.scene.places
+        usual = np.where(np.isnan(places), np.nan, np.ma.median(np.ma.masked_invalid(places), axis=0).data)
+        sightings.choose_places(self.scene, self.frames, [places + np.outer(self.symmetries / 2, [0, 0, 1]), usual])
+        self._refine(self.frames, _LAST_ROUNDS)
+
+    def _frames_of(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self.frames[name] for name in cameras}
+
+    def _refine(self, cameras: Iterable[str], schedule: _Schedule, only_cameras: bool = False) -> None:
+        """Each round renders the scene, looks for its outlines in the frames, and takes one step."""
+        scene = self.scene
+        for share, rounds in schedule:
+            classifiers = {}
+            for _ in range(rounds):
+                evidence: list[solver.Evidence] = [*self.flows.values(), Aims(scene)]
+                for name, clip in self._frames_of(cameras).items():
+                    camera = scene.cameras[name]
+                    reach = max(4, round(share * camera.size[0] * (_GRIPPER_REACH if camera.on_gripper else 1)))
+                    views = scene.views(name)
+                    if name not in classifiers:
+                        classifiers[name] = outlines.classifier_for(scene, name, clip, views, reach // 2 + 1)
+                    evidence.append(outlines.find_edges(scene, name, clip, views, classifiers[name], reach))
+                self.uncertainty = solver.improve(scene, evidence, only_cameras)
 
 
 def _stage(task: TaskFile, poses: Mapping[str, CameraPose], meshes: str | None) -> SO101Env:
     """An env that is only ever posed and rendered, so its initial states do not matter."""
     anywhere = Start.model_validate({"x": 0, "y": 0})
     objects = {name: thing.model_copy(update={"start": anywhere}) for name, thing in task.objects.items()}
+    for thing in objects.values():
+        if thing.shape == "container" and not thing.is_open_box:  # ours have eight sides
+            thing.shape = "cylinder"
     staged = task.model_copy(update={"objects": objects, "instruction": ["-"]})
-    return SO101Env(
+    stage = SO101Env(
         staged,
-        pinhole_size((SIDE, SIDE), MOST_DISTORTION),
+        WIDEST.pinhole_size((SIDE, SIDE)),
         camera_poses={name: asdict(pose) for name, pose in poses.items()},
         meshes=meshes,
     )
+    stage.model.vis.quality.numslices = _SLICES
+    return stage
 
 
-def _frames_at_the_moments(scene: Scene, key: str) -> np.ndarray:
-    clips = []
-    for episode, motion in enumerate(scene.motions):
-        steps = [moment.step for moment in scene.moments if moment.episode == episode]
-        clips.append(motion.log.videos[key](steps))
-    return np.concatenate(clips)
-
-
-def _first_pose(name: str, frames: np.ndarray, hint: Mapping[str, Any]) -> CameraPose:
+def _first_pose(name: str, footage: Footage, hint: Mapping[str, Any]) -> CameraPose:
     """The built-in camera on the same mount, but for what the `hint` says."""
-    on_gripper = hint["mount"] == "gripper" if "mount" in hint else search.is_on_gripper(name, frames)
+    on_gripper = hint["mount"] == "gripper" if "mount" in hint else search.is_on_gripper(name, footage)
     return CameraPose(**asdict(CAMERAS["wrist" if on_gripper else "front"]) | dict(hint))

@@ -58,7 +58,7 @@ def test_the_fit_finds_the_units_and_the_rolls_zero_and_keeps_what_the_owner_wro
     ],
 )
 def test_a_bad_hint_is_refused_before_the_fit(recordings, refused, monkeypatch, hint, cause):
-    monkeypatch.delattr("flowrl.envs.so101.twin.fit.survey")
+    monkeypatch.delattr("flowrl.envs.so101.twin.fit.Survey")
     assert re.search(cause, refused("match", *MATCH, f"env.camera_poses.front={hint}"))
 
 
@@ -83,7 +83,7 @@ def test_a_twin_a_run_and_an_export_survive_kills_and_moves(recordings, tmp_path
         process.join()
         assert process.exitcode == -signal.SIGKILL
 
-    killed("match", MATCH, "flowrl.envs.so101.twin.fit.survey")
+    killed("match", MATCH, "flowrl.envs.so101.twin.fit.Survey")
     assert run_command("match", MATCH) == 0
     assert run_command("train", ["--config-dir=desk/twin", *TRAIN, "train.iterations=1", "run.dir=desk/run"]) == 0
 

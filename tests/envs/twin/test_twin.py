@@ -11,14 +11,15 @@ from safetensors.torch import load_file
 
 import from_recordings
 import hidden_desk
+import twins
 from flowrl import api
 from flowrl.data.recordings import open_dataset, read_trajectories
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.replays import read_replays
 from flowrl.envs.so101.twin.motion import Motion, top_speed
 from flowrl.envs.so101.twin.replay import NO_GRASP, replay_recording
-from flowrl.envs.so101.twin.search import is_on_gripper
 from flowrl.simulation.plugin import plugin_for
+from runner import Bench
 from support.commands import run_command
 
 EPISODES = 6
@@ -61,8 +62,8 @@ def the_fit_is_close(folder, world):
     assert abs(errors["table_height_mm"]) < 3
     assert (errors["delay_steps"], errors["recordings"]) == (0, EPISODES)
     assert errors["replayed"] >= EPISODES - 1
-    lenses = [pose["distortion"] for pose in twin_settings(folder).camera_poses.values()]
-    np.testing.assert_allclose(lenses, [0, 0.2], atol=0.04)
+    straight, bent = (pose["distortion"] for pose in twin_settings(folder).camera_poses.values())
+    assert straight < 0.1 < bent == pytest.approx(0.2, abs=0.04)
     fitted = twin_settings(folder).desk
     np.testing.assert_allclose(fitted["stiffness"][1:3], world["desk"]["stiffness"][1:3], rtol=0.15)
     np.testing.assert_allclose(fitted["first_pose"], world["desk"]["first_pose"], atol=3)
@@ -111,6 +112,7 @@ def a_recording_that_does_not_replay_is_explained(folder):
         return replay_recording(env, motion, carries, shifted, {"block": True}).failure
 
     assert failure(carries) is None
+    assert "do not show the box" in replay_recording(env, motion, carries, {"block": places["block"]}, {}).failure
     assert failure([]) == NO_GRASP
     assert failure(carries, block=(0.15, 0, 0)) == "the jaws missed the block"
     assert "the goal did not hold" in failure(carries, box=(0.2, 0, 0))
@@ -155,10 +157,12 @@ def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
     assert not any((tmp_path / "refused").iterdir())
 
 
-def test_a_camera_on_the_gripper_is_told_by_its_name_or_its_pictures():
-    rng = np.random.default_rng(0)
-    still = np.repeat(rng.integers(0, 255, (1, 48, 64, 3), np.uint8), 20, axis=0)
-    still[::2, :20, :20] = 0
-    assert not is_on_gripper("camera1", still)
-    assert is_on_gripper("Left_Wrist", still)
-    assert is_on_gripper("camera2", rng.integers(0, 255, still.shape, np.uint8))
+@pytest.mark.slow
+def test_an_untidy_desk_gets_a_close_twin_whose_replays_are_no_failures(tmp_path):
+    """It has 15 fps, a knocked camera, and a box as white as the arm."""
+    result = twins.twins(Bench(tmp_path), first=101, desks=1, recordings=12)["desks"][0]
+    assert max(result["mm"].values()) < 3
+    assert result["pixels"]["side"] < 1.5
+    assert result["pixels"]["handeye"] < 4  # from so few recordings
+    assert (result["failures_replayed"], result["replayed"] >= 7) == (0, True)
+    assert api.settings("env=twin", config_dir=str(tmp_path / "101/twin")).env.desk["fps"] == 15

@@ -1,0 +1,69 @@
+"""Finds each object in each frame by its whole region, near where the scene has it."""
+
+from collections.abc import Iterable, Mapping
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from flowrl.envs.so101.twin.outlines import classifier_for
+from flowrl.envs.so101.twin.pixels import Classifier
+from flowrl.envs.so101.twin.scene import ARM, Scene
+
+_CLOSE_PIXELS, _CLOSE_METRES = 2, 0.003  # a sighting is close within either
+_SEARCH = 3  # times that
+_SMALLEST = 30  # pixels
+_COLUMNS = {"camera": str, "episode": int, "thing": int, "is_resting": bool, "share": float, "is_close": bool}
+
+
+def classifiers_for(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str, Classifier]:
+    return {name: classifier_for(scene, name, clip, scene.views(name), 4) for name, clip in frames.items()}
+
+
+def sightings(scene: Scene, frames: Mapping[str, np.ndarray], classifiers: Mapping[str, Classifier]) -> pd.DataFrame:
+    """A row for each object that a frame should show, and for the arm in a fixed camera, whose `thing` is -1.
+
+    `share` is how much of its rendered region has its colours, and `is_close` whether no match farther off is better.
+    """
+    rows = []
+    for camera, classifier in classifiers.items():
+        fitted = scene.cameras[camera]
+        for moment, frame, view in zip(scene.moments, frames[camera], scene.views(camera), strict=True):
+            things = {scene.label(name): name in moment.resting for name in sorted(moment.resting | moment.carried)}
+            for label, is_resting in (things if fitted.on_gripper else things | {ARM: False}).items():
+                region = view.labels == label
+                if region.sum() >= _SMALLEST:
+                    close = max(_CLOSE_PIXELS, _CLOSE_METRES * fitted.focal / np.median(view.depth[region]))
+                    share, offset = _match(frame, region, label, classifier, round(_SEARCH * close))
+                    rows.append((camera, moment.episode, label - ARM - 1, is_resting, share, offset <= close))
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+def _match(
+    frame: np.ndarray, region: np.ndarray, label: int, classifier: Classifier, reach: int
+) -> tuple[float, float]:
+    left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
+    rows, columns = np.mgrid[top - reach : top + height + reach, left - reach : left + width + reach]
+    chances = classifier.probabilities(frame, rows.clip(0, frame.shape[0] - 1), columns.clip(0, frame.shape[1] - 1))
+    template = region[top : top + height, left : left + width].astype(np.float32)
+    shares = cv2.matchTemplate(chances[..., label].astype(np.float32), template / template.sum(), cv2.TM_CCORR)
+    distances = np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1])
+    # What the picture's edge or the jaws cut off matches equally well over some way.
+    return float(shares[reach, reach]), float(distances[shares >= 0.98 * shares.max()].min())
+
+
+def by_place(scene: Scene, seen: pd.DataFrame, column: str) -> np.ndarray:
+    """(episodes, objects): the mean over the sightings of an object at rest, or 0."""
+    means = seen[seen.is_resting].groupby(["episode", "thing"])[column].mean()
+    places = pd.MultiIndex.from_product(list(map(range, scene.places.shape[:2])))
+    return means.reindex(places, fill_value=0).to_numpy(float).reshape(scene.places.shape[:2])
+
+
+def choose_places(scene: Scene, frames: Mapping[str, np.ndarray], candidates: Iterable[np.ndarray]) -> None:
+    """An outline cannot move far. So for each object in each episode, keep the best of its own place and of these."""
+    classifiers = classifiers_for(scene, frames)
+    places = np.stack([scene.places, *candidates])
+    shares = []
+    for scene.places in places:
+        shares.append(by_place(scene, sightings(scene, frames, classifiers), "share"))
+    scene.places = np.take_along_axis(places, np.argmax(shares, axis=0)[None, ..., None], axis=0)[0]

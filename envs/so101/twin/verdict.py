@@ -1,0 +1,84 @@
+"""Whether a scene is right: by the recordings that were held out, and by regions, where the fit used outlines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowrl.envs.so101.twin.aims import Aims
+from flowrl.envs.so101.twin.scene import Poses
+from flowrl.envs.so101.twin.sightings import by_place, classifiers_for, sightings
+from flowrl.envs.so101.twin.survey import Survey
+
+_MOSTLY = 0.8  # of a camera's sightings
+_OF_ITS_COLOURS = 0.5
+_OF_THE_FLOW = 0.15  # shadows and objects have their share
+_SHOWN = 0.75  # of the recordings in which an object is expected
+_LEAST_CERTAIN = 0.006  # metres
+_WORST_AIM = 5  # times what a habit explains
+
+
+@dataclass(frozen=True)
+class CameraFit:
+    sightings: int  # of the objects, and of the arm in a fixed camera
+    found: int  # of those, where the twin has them
+    explained_flow: float | None  # the share of the table's, for a camera on the gripper that sees any
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cameras: dict[str, CameraFit]
+    is_shown: np.ndarray  # (episodes, objects): whether the frames show it at its place
+    misfits: list[str]
+
+
+def judge(survey: Survey) -> Verdict:
+    scene = survey.scene
+    seen = sightings(scene, survey.frames, classifiers_for(scene, survey.frames))
+    seen["is_found"] = seen.is_close & (seen.share > _OF_ITS_COLOURS)
+    held_out = seen[scene.held_out[seen.episode]]
+    cameras = {}
+    for name in scene.cameras:
+        own = held_out[held_out.camera == name]
+        explained = survey.flows[name].explained_share(scene) if name in survey.flows else None
+        cameras[name] = CameraFit(len(own), int(own.is_found.sum()), explained)
+    is_shown = by_place(scene, seen, "is_found") >= 0.5
+    misfits = [
+        misfit for name, fit in cameras.items() if (misfit := _of_a_camera(name, fit, scene.cameras[name].on_gripper))
+    ]
+    return Verdict(cameras, is_shown, misfits or _of_the_objects(survey, is_shown))
+
+
+def _of_a_camera(name: str, fit: CameraFit, on_gripper: bool) -> str | None:
+    moves_as_expected = (fit.explained_flow or 0) > _OF_THE_FLOW
+    if fit.found >= _MOSTLY * fit.sightings and (fit.sightings or moves_as_expected):
+        return None
+    setting = f"env.camera_poses.{name}"
+    mount = "table" if on_gripper else "gripper"
+    remedy = f"check the objects' sizes, or say roughly where it is: '{setting}={{position:[X,Y,Z],target:[X,Y,Z]}}'"
+    if on_gripper and fit.explained_flow is None:
+        remedy = "name the object's `color` in the task file, or record again on a table with a pattern"
+    elif on_gripper and not moves_as_expected:
+        remedy = "its picture does not move as the joints do: tighten it, and record again"
+    return (
+        f"The camera {name} fits badly: {fit.found} of {fit.sightings} things are where the twin has them. "
+        f"If it is on the {mount}, set {setting}.mount={mount}. Otherwise, {remedy}."
+    )
+
+
+def _of_the_objects(survey: Survey, is_shown: np.ndarray) -> list[str]:
+    scene = survey.scene
+    expected = np.isfinite(scene.places).all(-1).sum(0)
+    if unseen := [name for name, few in zip(scene.names, is_shown.sum(0) < _SHOWN * expected, strict=True) if few]:
+        return [
+            f"The frames often do not show the {unseen[0]} where the jaws took or left it. Check its size in the task "
+            "file, that a camera sees it before the grasp, and that its colour is not the arm's."
+        ]
+    misses = Aims(scene, held_out=True).residuals(scene, Poses(scene))
+    if len(misses) and np.abs(np.median(misses, axis=0)).max() > _WORST_AIM:
+        return ["The jaws would close beside what they grasp. Check that object's size, and env.units."]
+    if len(misses) and survey.uncertainty > _LEAST_CERTAIN:
+        return [
+            f"The frames leave the objects' places open by {1000 * survey.uncertainty:.0f} mm. Record more episodes, "
+            "with the camera nearer, or with another camera."
+        ]
+    return []

@@ -1,0 +1,44 @@
+"""What is done to a camera's frames before the fit."""
+
+import cv2
+import numpy as np
+
+from flowrl.envs.so101.twin.footage import Footage
+from flowrl.envs.so101.twin.search import is_on_gripper
+
+DESK = cv2.resize(np.random.default_rng(0).integers(40, 200, (40, 50, 3), np.uint8), (400, 320))
+EPISODES = np.repeat(np.arange(4), 3)
+
+
+def view(right=0, down=0):
+    return DESK[40 + down : 280 + down, 40 + right : 360 + right].copy()
+
+
+def footage(frames, later=None):
+    return Footage(np.stack(frames), np.stack(later or frames), 3, EPISODES)
+
+
+def difference(frames):
+    return np.abs(frames.astype(int) - view())[:, 60:-60, 80:-80].mean((1, 2, 3))
+
+
+def test_frames_from_before_a_knock_are_turned_to_the_last_view():
+    knocked = footage([view(4, -3)] * 6 + [view()] * 6)
+    assert difference(knocked.frames)[0] > 15
+    assert difference(knocked.steadied().later).max() < 3
+    assert difference(knocked.steadied().frames)[6:].max() == 0
+
+
+def test_an_exposure_that_drifts_is_undone():
+    gains = np.array([[1, 1, 1], [1.2, 1.1, 1], [0.8, 0.8, 0.9], [1, 1, 1]])
+    drifting = footage([(view() * gains[episode]).astype(np.uint8) for episode in EPISODES])
+    assert difference(drifting.evenly_exposed().frames).max() < 1.5 < difference(drifting.frames).max() / 10
+
+
+def test_a_camera_on_the_gripper_is_told_by_its_name_or_its_pictures():
+    with_an_arm = view()
+    with_an_arm[:, :130] = view(3)[:, :130]
+    fixed = footage([view()] * 12, [with_an_arm] * 12)
+    assert not is_on_gripper("camera1", fixed)
+    assert is_on_gripper("Left_Wrist", fixed)
+    assert is_on_gripper("camera2", footage(*([view(3 * n + ahead) for n in range(12)] for ahead in (0, 3))))
