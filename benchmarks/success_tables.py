@@ -54,6 +54,36 @@ def twins(read: Files) -> Rows:
         )
 
 
+def untidy(read: Files) -> Rows:
+    yield (
+        "Desk",
+        "Cameras",
+        "Its other troubles",
+        "Verdict",
+        "Pixels",
+        "Block / box, mm",
+        "Replays",
+        "Failures among them",
+        "Seconds",
+    )
+    for desk in read("twins")["desks"]:
+        looks = desk["looks"]
+        troubles = {
+            f"{looks['fps']} fps": looks["fps"] != 30,
+            "16:9": looks["wide"] and 0 in looks["cameras"],
+            "knock": looks["knocked_before"] and 0 in looks["cameras"],
+            f"roll {looks['roll_zero']:.0f}°": looks["roll_zero"],
+            "bowl": looks["bowl"],
+            "two colours": looks["other_half"],
+            f"{looks['like_the_arm']} like the arm": looks["like_the_arm"] != "nothing",
+        }
+        cameras = each(("fixed", "wrist")[number] for number in looks["cameras"])
+        errors = [each(f"{error:.1f}" for error in desk.get(unit, {}).values()) for unit in ("pixels", "mm")]
+        replays = desk.get("replayed", ""), desk.get("failures_replayed", "")
+        named = ", ".join(filter(troubles.get, troubles))
+        yield desk["seed"], cameras, named, desk["verdict"], *errors, *replays, number(desk["seconds"])
+
+
 def deployment(read: Files) -> Rows:
     result = read("deployment")
     before = result["before"]
