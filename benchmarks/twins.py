@@ -28,7 +28,7 @@ _WORK_SPACE = np.mgrid[0.13:0.27:8j, -0.17:0.17:12j, 0:0.05:2j].reshape(3, -1).T
 _NEAREST = 0.05  # metres from a camera
 
 
-def twins(bench: Bench, first: int = 0, desks: int = 10, recordings: int = 30, videos: bool = False) -> Result:
+def twins(bench: Bench, first: int = 10, desks: int = 10, recordings: int = 30, videos: bool = False) -> Result:
     """Only the frames that the fit asks for are rendered, as JPEG.
 
     --videos records every frame as H.264, which takes ten times as long, and runs the command itself.

@@ -31,9 +31,8 @@ class TableFlow:
     def of(cls, camera: str, footage: Footage) -> Self:
         moment, start, end = footage.tracks()
         moving = np.flatnonzero(np.linalg.norm(end - start, axis=1) > _STILL)
-        return cls(camera, moment, start, end, footage.gap).only(
-            np.random.default_rng(0).permutation(moving)[:_MOST_TRACKS]
-        )
+        chosen = np.random.default_rng(0).permutation(moving)[:_MOST_TRACKS]
+        return cls(camera, moment, start, end, footage.gap).only(chosen)
 
     def only(self, chosen: np.ndarray) -> Self:
         return replace(self, moment=self.moment[chosen], start=self.start[chosen], end=self.end[chosen])

@@ -66,13 +66,13 @@ def between_the_jaws(
 ) -> tuple[np.ndarray, np.ndarray]:
     """An object's pose in the gripper's frame, after a grasp at these `angles` with its middle at that `height`.
 
-    It lies flat against the fixed jaw, which leaves a `slip` along the gripper's y and z, and one about its x.
+    It lies against the fixed jaw. Its `slip` is along the gripper's y and z, and a tilt towards the other jaw's slope.
     """
     point, axes = gripper_pose(arm.model, arm.data, angles)
     half = arm.extents[name].half
     along_z = (height - point[2]) / max(axes[2, 2], _FLATTEST)
     upright = np.arctan2(-axes[2, 1], axes[2, 2])
-    turn = Rotation.from_euler("XZ", [upright + slip[2], np.pi / 2 * (half[1] < half[0])])
+    turn = Rotation.from_euler("YXZ", [slip[2], upright, np.pi / 2 * (half[1] < half[0])])
     return GRASP_POINT + in_hand(half) + (0, slip[0], along_z + slip[1]), turn.as_matrix()
 
 

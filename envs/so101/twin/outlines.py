@@ -47,7 +47,11 @@ class Edges:
 def classifier_for(scene: Scene, camera: str, frames: np.ndarray, views: list[View], margin: int) -> Classifier:
     labels = np.stack([view.labels for view in views])
     is_fixed = not scene.cameras[camera].on_gripper
-    return Classifier(frames, labels, FIRST_OBJECT + len(scene.names), margin, is_fixed)
+    count = FIRST_OBJECT + len(scene.names)
+    # From afar, a carried object is easily confused with the gripper, so its colours are learned where it rests.
+    for own, moment in zip(labels, scene.moments if is_fixed else (), strict=False):
+        own[np.isin(own, list(map(scene.label, moment.carried)))] = count
+    return Classifier(frames, labels, count, margin, is_fixed)
 
 
 def find_edges(

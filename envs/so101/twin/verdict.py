@@ -9,7 +9,9 @@ from flowrl.envs.so101.twin.scene import Poses
 from flowrl.envs.so101.twin.sightings import by_place, classifiers_for, sightings
 from flowrl.envs.so101.twin.survey import Survey
 
-_MOSTLY = 0.8  # of a camera's sightings
+_MOSTLY = 0.75  # of a camera's sightings
+_OF_EACH_KIND = 0.6
+_ENOUGH = 6  # sightings, to judge a kind by
 _OF_ITS_COLOURS = 0.5
 _OF_THE_FLOW = 0.15  # shadows and objects have their share
 _SHOWN = 0.75  # of the recordings in which an object is expected
@@ -21,6 +23,7 @@ _WORST_AIM = 5  # times what a habit explains
 class CameraFit:
     sightings: int  # of the objects, and of the arm in a fixed camera
     found: int  # of those, where the twin has them
+    worst_kind: float  # the least share that is close: of the arm's, or of one object's at rest or carried
     explained_flow: float | None  # the share of the table's, for a camera on the gripper that sees any
 
 
@@ -40,7 +43,8 @@ def judge(survey: Survey) -> Verdict:
     for name in scene.cameras:
         own = held_out[held_out.camera == name]
         explained = survey.flows[name].explained_share(scene) if name in survey.flows else None
-        cameras[name] = CameraFit(len(own), int(own.is_found.sum()), explained)
+        kinds = [kind.mean() for _, kind in own.groupby(["thing", "is_resting"]).is_close if len(kind) >= _ENOUGH]
+        cameras[name] = CameraFit(len(own), int(own.is_found.sum()), float(min(kinds, default=1)), explained)
     is_shown = by_place(scene, seen, "is_found") >= 0.5
     misfits = [
         misfit for name, fit in cameras.items() if (misfit := _of_a_camera(name, fit, scene.cameras[name].on_gripper))
@@ -50,18 +54,22 @@ def judge(survey: Survey) -> Verdict:
 
 def _of_a_camera(name: str, fit: CameraFit, on_gripper: bool) -> str | None:
     moves_as_expected = (fit.explained_flow or 0) > _OF_THE_FLOW
-    if fit.found >= _MOSTLY * fit.sightings and (fit.sightings or moves_as_expected):
+    is_found = fit.found >= _MOSTLY * fit.sightings and fit.worst_kind >= _OF_EACH_KIND
+    if is_found and (fit.sightings or moves_as_expected):
         return None
     setting = f"env.camera_poses.{name}"
     mount = "table" if on_gripper else "gripper"
-    remedy = f"check the objects' sizes, or say roughly where it is: '{setting}={{position:[X,Y,Z],target:[X,Y,Z]}}'"
+    remedy = (
+        "check the objects' sizes, that nothing hides them, and that they differ from the arm in colour. Or say "
+        f"roughly where it is: '{setting}={{position:[X,Y,Z],target:[X,Y,Z]}}'"
+    )
     if on_gripper and fit.explained_flow is None:
         remedy = "name the object's `color` in the task file, or record again on a table with a pattern"
     elif on_gripper and not moves_as_expected:
         remedy = "its picture does not move as the joints do: tighten it, and record again"
     return (
-        f"The camera {name} fits badly: {fit.found} of {fit.sightings} things are where the twin has them. "
-        f"If it is on the {mount}, set {setting}.mount={mount}. Otherwise, {remedy}."
+        f"The camera {name} fits badly: {fit.found} of {fit.sightings} things are where the twin has them, and of one "
+        f"kind {fit.worst_kind:.0%}. If it is on the {mount}, set {setting}.mount={mount}. Otherwise, {remedy}."
     )
 
 
