@@ -279,11 +279,9 @@ def headline(read: Files) -> Rows:
         results = list(map(read, names))
         rates = columns([results[0]["own_evaluation"]], "baseline", "zero_noise") + columns(results, side)
         yield row(f"The demo policy, {algorithm}, within limits of force and speed", "Small", rates)
-    for backbone, names in {"Small": ("0", "1", "2"), "SmolVLA's": ("1_real",)}.items():
-        results = [read(f"from_recordings_{name}")["at_the_desk"] for name in names]
-        yield row(
-            "Unseen simulated desks, from 30 recordings", backbone, columns(results, "before", "zero_noise", "after")
-        )
+    for backbone, name in {"Small": "1", "SmolVLA's": "1_real"}.items():
+        rates = columns([read(f"from_recordings_{name}")["at_the_desk"]], "before", "zero_noise", "after")
+        yield row("An unseen simulated desk, from 30 recordings, within limits", backbone, rates)
     results = [read(f"full_size_{clone}") for clone in FULL_SIZE_CLONES]
     yield row("The whole 450M model, picking", "SmolVLA's", columns(results, "start", "zero_noise", "coach"))
     for task, name in {"Three Meta-World tasks": "suite_metaworld", "Three LIBERO tasks": "suite_libero"}.items():
