@@ -81,3 +81,13 @@ def test_a_twin_is_read_from_where_it_is_now(tmp_path, settings):
     assert {file.parent for file in files_of(env).values()} == {tmp_path / "desk/twin"}
     recordings = plugin_for(env).demonstrations().recordings({"observation.images.front": (48, 64, 3)}, slice(None))
     assert [each.episode for each in recordings] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("_released", ["v4"], indirect=True)
+def test_a_run_without_an_env_resumes(capsys):
+    shutil.copytree(Path(__file__).parent / "v3/desk/recordings", "desk/recordings")
+    shutil.copytree(starter_folder(), "offline/steps/000001", dirs_exist_ok=True)
+    Path("offline/last").symlink_to("steps/000001")
+    assert run_command("train", ["run.dir=offline", "run.resume=true", "train.iterations=2"]) == 0
+    assert json.loads(Path("offline/offline.json").read_text())["steps"] == 2
+    assert "Resuming after iteration 1" in capsys.readouterr().err

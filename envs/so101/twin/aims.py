@@ -6,9 +6,9 @@ from flowrl.envs.so101.kinematics import gripper_pose
 from flowrl.envs.so101.twin.grasps import in_hand
 from flowrl.envs.so101.twin.scene import Poses, Scene
 
-_PUSH = 0.004  # metres by which the jaws usually push an object as they close
+_PUSH = 0.005  # metres by which the jaws usually push an object as they close
 # How far a person's habit may be from that: between the jaws, along them, and as a share of the object's height.
-_HABIT = np.array([0.004, 0.0015, 0.1])
+_HABIT = np.array([0.005, 0.0015, 0.1])
 
 
 class Aims:
@@ -25,7 +25,7 @@ class Aims:
         misses = []
         for episode, carry in self._grasps:
             half = scene.arm.extents[carry.name].half
-            angles = scene.true(scene.motions[episode].angles[carry.steps.start])
+            angles = scene.true(scene.grasps[episode, carry])
             point, axes = gripper_pose(scene.arm.model, scene.arm.data, angles)
             middle = np.append(scene.places[episode, scene.names.index(carry.name), :2], point[2])
             between, along, _ = (middle - point) @ axes - in_hand(half)

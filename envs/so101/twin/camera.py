@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from flowrl.envs.so101.cameras import CameraPose
 from flowrl.envs.so101.lens import MOST_DISTORTION, MOST_SHIFT, Lens
 
+_USUAL_FOCAL = 0.75  # of the image's longer side
 _NEAREST = 0.005  # metres
 
 
@@ -29,6 +30,11 @@ class Camera:
     @property
     def fovy(self) -> float:
         return float(2 * np.degrees(np.arctan(self.size[0] / 2 / self.focal)))
+
+    @property
+    def zoom(self) -> float:
+        """The logarithm of its focal length over a usual webcam's."""
+        return float(np.log(self.focal / (_USUAL_FOCAL * max(self.size))))
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (column, row) and the depth of points in the frame of the mount."""

@@ -13,6 +13,7 @@ from flowrl.envs.so101.twin.motion import Motion
 
 _FIXED_JAW = -0.0087  # its face, along the gripper's x axis, as it yields in a grasp
 _FLATTEST = 0.5  # the cosine of a lean, beyond which the table says little of how deep a grasp is
+_NOTICED_AFTER = 0.4  # seconds
 _CLOSE = 0.025  # metres beyond an object's extent, from where the jaws may have moved it
 
 
@@ -59,6 +60,12 @@ def guess_places(arm: SO101Env, angles: np.ndarray, carries: list[Carry]) -> dic
             point, axes = gripper_pose(arm.model, data, angles[carry.steps[-1]])
             places.setdefault(carry.place, np.append((point + axes @ in_hand(half))[:2], 0))
     return places
+
+
+def at_the_grasp(arm: SO101Env, motion: Motion, carry: Carry) -> np.ndarray:
+    """The reported angles at the lowest point just before a hold, since that is noticed late, often in the lift."""
+    lately = motion.angles[max(0, carry.steps.start - round(_NOTICED_AFTER * motion.fps)) : carry.steps.start + 1]
+    return min(lately, key=lambda angles: gripper_pose(arm.model, arm.data, angles)[0][2])
 
 
 def between_the_jaws(

@@ -16,7 +16,7 @@ from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.lens import through_the_lens
 from flowrl.envs.so101.tasks.task_file import TaskFile
 from flowrl.envs.so101.twin.camera import Camera
-from flowrl.envs.so101.twin.grasps import between_the_jaws, find_carries, first_contact, guess_places
+from flowrl.envs.so101.twin.grasps import at_the_grasp, between_the_jaws, find_carries, first_contact, guess_places
 from flowrl.envs.so101.twin.motion import Motion
 from flowrl.envs.so101.units import arm_units
 
@@ -54,6 +54,11 @@ class Scene:
         self.arm = arm
         self.motions = motions
         self.carries = [find_carries(motion, task) for motion in motions]
+        self.grasps = {
+            (episode, carry): at_the_grasp(arm, motions[episode], carry)
+            for episode, carries in enumerate(self.carries)
+            for carry in carries
+        }
         self.names = list(arm.extents)
         self.containers = [name for name, thing in task.objects.items() if thing.shape == "container"]
         self.offsets = np.zeros(6)  # radians: true minus reported
@@ -158,15 +163,13 @@ class Scene:
         middles, axes = first[episodes], turns.as_matrix().reshape(*first.shape, 3)[episodes]
         origins, gripper_axes = (each[:, self.arm.model.body("gripper").id] for each in links)
         steps = np.array([moment.step for moment in self.moments])
-        for episode, carries in enumerate(self.carries):
-            for carry in carries:
-                thing = self.names.index(carry.name)
-                at_the_grasp = self.true(self.motions[episode].angles[carry.steps.start])
-                slip = self.slips[episode, thing]
-                middle, turn = between_the_jaws(self.arm, at_the_grasp, carry.name, heights[thing], slip)
-                held = (episodes == episode) & (steps >= carry.steps.start)
-                middles[held, thing] = origins[held] + gripper_axes[held] @ middle
-                axes[held, thing] = gripper_axes[held] @ turn
+        for (episode, carry), angles in self.grasps.items():
+            thing = self.names.index(carry.name)
+            slip = self.slips[episode, thing]
+            middle, turn = between_the_jaws(self.arm, self.true(angles), carry.name, heights[thing], slip)
+            held = (episodes == episode) & (steps >= carry.steps.start)
+            middles[held, thing] = origins[held] + gripper_axes[held] @ middle
+            axes[held, thing] = gripper_axes[held] @ turn
         return middles, axes
 
     def posed(self) -> Iterator[int]:

@@ -23,6 +23,7 @@ _DISTANCE = 0.55
 _FOVYS = (35, 50, 70)
 _STEPS = np.diag([0.2, 0.15, 0.15, 0.15, 0.03, 0.03, 0.3])  # of the simplex: see `_orbit`
 _KEPT = (10, 3, 1)  # candidates, in each round of the search
+_OF_THE_ZOOM = 0.3
 _BUSY = 0.7
 _SLOW = 2  # pixels of flow, beyond which only its direction counts
 
@@ -52,12 +53,14 @@ def find_fixed_camera(scene: Scene, footage: Footage) -> Camera:
     of_frame = np.arange(len(chosen))[:, None]
 
     def mismatch(view: np.ndarray) -> float:
-        (pixels, later), _ = _orbit(view, middle, size).project(points)
+        camera = _orbit(view, middle, size)
+        (pixels, later), _ = camera.project(points)
         cells = (pixels * (grid[0] / size[1]) + 1).clip(0, np.add(grid, 1)).astype(int)  # with a rim for the unseen
         expected = np.zeros((len(chosen), grid[1] + 2, grid[0] + 2, 2), np.float32)
         expected[of_frame, cells[..., 1], cells[..., 0]] = _directions(later - pixels)
         expected = expected[:, 1:-1, 1:-1]
-        return -float((expected * pattern).sum() / (np.linalg.norm(expected) + 1e-9))
+        unusual = 1 + _OF_THE_ZOOM * camera.zoom**2  # coarse flow hardly tells a far camera from a near one
+        return -float((expected * pattern).sum() / (np.linalg.norm(expected) + 1e-9)) / unusual
 
     busy = np.abs(flows).sum((0, 3)) + 1e-9
     off_centre = np.array(ndimage.center_of_mass(busy))[::-1] - np.divide(size[::-1], 2)

@@ -16,7 +16,7 @@ _ZEROS = slice(1, 5)
 _SHARED = 8
 _MOVE_THE_ARM = 6  # the first so many
 _SHARED_PRIOR = np.array([*np.radians([5] * 4), 3, 0.7, 0.02, 0.003])  # standard deviations
-_CAMERA_PRIOR = np.array([0.05] * 3 + [0.1] * 5 + [0.015] * 2)  # but for the lens's shift, it only keeps a step short
+_CAMERA_PRIOR = np.array([0.15] * 3 + [0.1] * 3 + [0.3, 0.15, 0.015, 0.015])  # for its pose, it only keeps a step short
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
 _SLIP_PRIOR = np.array([0.006, 0.004, 0.15])
 _PROBE = 1e-3  # for derivatives, in units of those
@@ -97,7 +97,7 @@ def _jacobian(scene: Scene, evidence: Evidence, slopes: np.ndarray, unknowns: in
 def _from_the_prior(scene: Scene) -> np.ndarray:
     zeros = (scene.offsets - scene.expected_offsets)[_ZEROS]
     shared = *zeros, scene.lag, scene.stretch, scene.table_height, scene.slimness
-    cameras = (np.pad(camera.lens.shift, (len(_CAMERA_PRIOR) - 2, 0)) for camera in scene.cameras.values())
+    cameras = ([0] * 6 + [each.zoom, each.lens.distortion, *each.lens.shift] for each in scene.cameras.values())
     return np.concatenate([shared, *cameras, np.zeros(scene.places.size), scene.slips.ravel()])
 
 

@@ -104,10 +104,11 @@ class Survey:
     def _refine(self, cameras: Iterable[str], schedule: _Schedule, only_cameras: bool = False) -> None:
         """Each round renders the scene, looks for its outlines in the frames, and takes one step."""
         scene = self.scene
+        aims = [Aims(scene)] if len(self.frames) == len(self._fixed) == 1 else []
         for share, rounds in schedule:
             classifiers = {}
             for _ in range(rounds):
-                evidence: list[solver.Evidence] = [*self.flows.values(), Aims(scene)]
+                evidence: list[solver.Evidence] = [*self.flows.values(), *aims]
                 for name, clip in self._frames_of(cameras).items():
                     camera = scene.cameras[name]
                     reach = max(4, round(share * camera.size[0] * (_GRIPPER_REACH if camera.on_gripper else 1)))
