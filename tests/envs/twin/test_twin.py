@@ -152,7 +152,10 @@ def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
 
     (table,) = (tmp_path / "recordings/data").rglob("*.parquet")
     rows = pd.read_parquet(table)
-    rows.assign(**{"observation.state": [rows["observation.state"][0]] * len(rows)}).to_parquet(table)
+    still = [rows["observation.state"][0]] * len(rows)
+    rows.assign(**{"observation.state": still}).to_parquet(table)
+    assert "not the positions" in refusal()
+    rows.assign(**{"observation.state": still, "action": still}).to_parquet(table)
     assert "moves in none" in refusal()
     assert not any((tmp_path / "refused").iterdir())
 
@@ -160,7 +163,7 @@ def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
 @pytest.mark.slow
 def test_an_untidy_desk_gets_a_close_twin_whose_replays_are_no_failures(tmp_path):
     """It has 15 fps, a knocked camera, and a box as white as the arm."""
-    result = twins.twins(Bench(tmp_path), first=101, desks=1, recordings=12)["desks"][0]
+    result = twins.twins(Bench(tmp_path), first=101, desks=1, recordings=16)["desks"][0]
     assert max(result["mm"].values()) < 3
     assert result["pixels"]["side"] < 1.5
     assert result["pixels"]["handeye"] < 4  # from so few recordings
