@@ -35,6 +35,7 @@ from models import full_size_checkpoint
 
 # The defaults, except that every decision is replayed, as in the reference, and that the policy stays as it is.
 ALGO = PPOConfig(lr=1e-9, kl_target=None, noise_lr=0, critic_warmup=0, min_advantage=0)
+PLAIN_NOISE = ReinFlowConfig(learn=False, first=0.1, last=0.002, modes=None, last_step=True)  # the reference's
 Row = dict[str, Any]
 
 
@@ -109,7 +110,7 @@ class ReferenceSide(Side):
         super().__init__(name, device)
         processors, sigmas = (
             self.adapter.checkpoint.processors,
-            build.flow(self.adapter, ReinFlowConfig()).noise.sigma(),
+            build.flow(self.adapter, PLAIN_NOISE).noise.sigma(),
         )
         self.plain = reference.Reference(self.adapter.policy, processors.pre, processors.post, sigmas.detach())
         self.instruction = self.make_env().task_description
@@ -134,7 +135,7 @@ class ReferenceSide(Side):
         """The gradient of the reference's own loss, over all steps and all positions, both ways in turn."""
         decisions, whole, device = self._decide(self.size.same_work), self.adapter.twin(), self.device
         whole.length = whole.executed = whole.config.chunk_size
-        count, policy = len(decisions), build.flow(whole, ReinFlowConfig(learn=False))
+        count, policy = len(decisions), build.flow(whole, PLAIN_NOISE)
         prefix = Prefix(decisions.keys, decisions.values, decisions.mask, *torch.zeros(2, count, 1, device=device))
         (store := Store(device, MemoryConfig())).add(prefix)
         latent, eps = (torch.randn(count, *shape, device=device) for shape in (policy.latent_shape, policy.eps_shape))
