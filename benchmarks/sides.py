@@ -136,6 +136,7 @@ class ReferenceSide(Side):
         decisions, whole, device = self._decide(self.size.same_work), self.adapter.twin(), self.device
         whole.length = whole.executed = whole.config.chunk_size
         count, policy = len(decisions), build.flow(whole, PLAIN_NOISE)
+        policy.noise.replayed_steps = list(range(whole.steps))  # the quiet ones too
         prefix = Prefix(decisions.keys, decisions.values, decisions.mask, *torch.zeros(2, count, 1, device=device))
         (store := Store(device, MemoryConfig())).add(prefix)
         latent, eps = (torch.randn(count, *shape, device=device) for shape in (policy.latent_shape, policy.eps_shape))
