@@ -5,24 +5,28 @@ from runner import UNSCORED, Bench, Result, cost, figures, on_test_seeds, percen
 from so101_cases import SCHEDULES
 
 CLONES = {"frugal": (), "users": ("n_action_steps=50", "live_padding=true")}
-# Beside the preset's. The frugal clone has hardly learned the later positions, and its run does not teach them.
-SETTINGS = {"frugal": ("algo.whole_chunk=false", "algo.teach_lr=3e-3"), "users": ()}
 
 
-def full_size(bench: Bench, clone: str = "frugal", seed: int = 0, episodes: int = 100, rtc: bool = False) -> Result:
-    """Clone it, coach it with `preset=full_size`, and ask `lerobot-eval` about both.
+def full_size(
+    bench: Bench, clone: str = "frugal", algo: str = "coach", seed: int = 0, episodes: int = 100, rtc: bool = False
+) -> Result:
+    """Clone it, train it with `preset=full_size`, and ask `lerobot-eval` about both. Each --algo can share one --dir.
 
     The clone `users` learns and executes all 50 actions. --rtc also scores both under real-time chunking.
     """
     start = bench.flowrl("starter", "start", "recipe=full_size", *CLONES[clone], f"seed={seed}")
-    training = ("algo=coach", "preset=full_size", *SETTINGS[clone], f"policy.path={start}", f"seed={seed}")
-    trained = bench.flowrl("train", "coach", *training, *UNSCORED)
-    before, after = bench.before_and_after(trained, start, episodes)
-    result = {"clone": clone, "seed": seed, "before": percent(before), "after": percent(after)}
+    training = [f"algo={algo}", "preset=full_size", f"policy.path={start}", f"seed={seed}"]
+    if (clone, algo) == ("frugal", "coach"):  # that clone has hardly learned the later positions
+        training.append("algo.whole_chunk=false")
+    trained = bench.flowrl("train", algo, *training, *UNSCORED)
+    after = bench.lerobot_eval(f"{algo}_after", algo, trained / "last", episodes)
+    before = bench.lerobot_eval("before", algo, start, episodes)
+    result = {"clone": clone, "algo": algo, "seed": seed, "before": percent(before), "after": percent(after)}
     result |= {"paired": paired_test(after, before).as_dict(), "start": figures(before)}
-    result |= {"coach": cost(trained) | figures(after), "history": summary_of(trained)["history"]}
+    result |= {algo: cost(trained) | figures(after), "history": summary_of(trained)["history"]}
     from_zero = bench.own_pass("zero_noise", *training, episodes=episodes, zero_noise=True)
     result["zero_noise"] = figures(from_zero)  # it executes as many actions as the result
+    result["over_zero_noise"] = paired_test(after, from_zero).as_dict()
     if rtc:
         test = ("env=so101_pick", "env.batch=10", *on_test_seeds(episodes), "eval.zero_noise=false", *SCHEDULES["rtc"])
         policies = {"before": start, "after": trained / "last"}

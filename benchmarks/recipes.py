@@ -9,6 +9,9 @@ RECIPES = {
     "grpo": ("algo=grpo",),
     "reinflow": ("algo=ppo", "noise=reinflow"),
     "sde": ("algo=ppo", "noise=sde"),
+    "grpo_reinflow": ("algo=grpo", "noise=reinflow"),
+    "grpo_sde": ("algo=grpo", "noise=sde"),
+    "falling": ("algo=ppo", "noise=reinflow", "noise.first=0.1", "noise.last=0.002", "noise.last_step=true"),
     "classifier": ("algo=ppo", "reward=classifier", "algo.privileged=false"),
 }
 

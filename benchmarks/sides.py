@@ -142,7 +142,7 @@ class ReferenceSide(Side):
         latent, eps = (torch.randn(count, *shape, device=device) for shape in (policy.latent_shape, policy.eps_shape))
         chain = policy.sample(prefix, latent, eps)[1]
         assert chain is not None
-        records = [Explored(row, np.empty(0)) for row in range(count)]
+        records = [Explored(row, *np.empty((3, 0))) for row in range(count)]
         episode = Episode(Start(0), 0, executed=[whole.length] * count, records=records)
         rollout = Exploration([episode], [], {}, store, chain.map(torch.Tensor.cpu))
         learner = Learner(policy, replace(ALGO, shape_anchor=0), CriticEstimator(ALGO))

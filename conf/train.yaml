@@ -5,6 +5,7 @@ defaults:
   - noise: smooth
   - algo: ppo
   - reward: env
+  - optional pairing: ${algo}_${noise}  # the defaults that depend on both
   - _self_
   - saved: null  # the settings of a run that the command goes on from
   - desk: null

@@ -4,12 +4,20 @@ defaults:
   - /preset/twelve_gb
   - _self_
 
+policy:
+  n_action_steps: 16
+env:
+  batch: 32
 noise:
   calibrate: true
-  calibration_episodes: 48
+  calibration_episodes: 32
 algo:
-  lr: 2e-5
-  gamma: 0.99
+  bf16: true
+  lr: 1e-4
 train:
-  iterations: 60
-  episodes: 128
+  iterations: 20
+  episodes: 96
+eval:
+  every: 10
+run:
+  save_every: 1

@@ -6,6 +6,9 @@ Less noise barely changes outcomes, which leaves nothing to learn from; more tra
 import logging
 from collections.abc import Callable
 
+import numpy as np
+from scipy.special import softmax
+
 from flowrl.algorithms.base import Setup
 from flowrl.base import seeds
 from flowrl.rollout.actors import Explorer, FlowActor
@@ -15,21 +18,34 @@ from flowrl.rollout.records import Start
 log = logging.getLogger(__name__)
 # A forgiving task tolerates almost any noise, but episodes that far from the policy's own teach it nothing.
 NOISE_SCALES = (1 / 8, 2)
-ROUNDS = 5  # one without noise, then a bisection
+ROUNDS = 3  # of which one is without noise
 _KEPT_SUCCESS = 0.7
+_PROBED = 2  # times the estimate, since a large loss of success shows more clearly than a small one
+_PRIOR_STD = 0.7  # of the scale's logarithm
 
 
-def tolerated_scale(clean: float, success_at: Callable[[float], float], low: float, high: float) -> float:
+def tolerated_scale(
+    clean: float, success_at: Callable[[float], float], episodes: int, low: float, high: float
+) -> float:
     """The scale from `low` to `high` at which the noise leaves 70% of the `clean` success; 1 if there is none.
 
-    `success_at` should play the same starts with the same noise every time, which makes small samples comparable.
+    Each rate is of so few `episodes` that it says little. So one curve is fitted to them all, by Bayes' rule on a grid.
     """
     if not clean:
         return 1.0
+    log_scales = np.linspace(np.log(low), np.log(high))
+    true_clean = np.linspace(0.01, 0.99)[:, None]
+
+    def log_likelihood(scale: float, success: float) -> np.ndarray:
+        expected = true_clean / (1 + (1 / _KEPT_SUCCESS - 1) * (scale / np.exp(log_scales)) ** 2)
+        return episodes * (success * np.log(expected) + (1 - success) * np.log1p(-expected))
+
+    log_posterior = log_likelihood(0, clean) - (log_scales / _PRIOR_STD) ** 2 / 2
+    estimate = 1.0
     for _ in range(ROUNDS - 1):
-        middle = (low * high) ** 0.5
-        low, high = (middle, high) if success_at(middle) >= _KEPT_SUCCESS * clean else (low, middle)
-    return (low * high) ** 0.5
+        log_posterior += log_likelihood(_PROBED * estimate, success_at(_PROBED * estimate))
+        estimate = float(np.exp(softmax(log_posterior).sum(0) @ log_scales))
+    return estimate
 
 
 def calibrated_scale(setup: Setup, stop: Stop) -> float:
@@ -43,6 +59,6 @@ def calibrated_scale(setup: Setup, stop: Stop) -> float:
         return setup.player.play(Explorer(setup.policy), starts, stop).success
 
     clean = setup.player.play(FlowActor(setup.policy), starts, stop).success
-    scale = tolerated_scale(clean, success_at, *NOISE_SCALES)
+    scale = tolerated_scale(clean, success_at, len(starts), *NOISE_SCALES)
     log.info("Calibration scales the noise by %.2f.", scale)
     return scale

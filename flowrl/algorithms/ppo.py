@@ -12,7 +12,7 @@ from flowrl.algorithms.policy_gradient.advantages import explained_variance, gae
 from flowrl.algorithms.policy_gradient.algorithm import PolicyGradient
 from flowrl.algorithms.policy_gradient.critic import Critic
 from flowrl.algorithms.settings import PPOConfig
-from flowrl.rollout.records import Episode
+from flowrl.rollout.records import Episode, Explored
 
 _CRITIC_MINIBATCH = 128
 
@@ -34,13 +34,14 @@ class CriticEstimator:
         self, episodes: Sequence[Episode], rewards: Sequence[np.ndarray], rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, float]]:
         config = self._config
-        columns = [np.stack([record.observed for episode in episodes for record in episode.records])]
+        records: list[Explored] = [record for episode in episodes for record in episode.records]
+        columns = [np.stack([each.features for each in records]), np.stack([each.state for each in records])]
         if config.privileged:
             columns.append(np.concatenate([episode.privileged for episode in episodes]))
         inputs = torch.from_numpy(np.hstack(columns))
         if not self._fits:
             self._build(inputs.shape[1], seed=int(rng.integers(2**31)))
-            self.critic.standardise(inputs)
+            self.critic.standardise(inputs, features=columns[0].shape[1])
         inputs = inputs[:, : len(self.critic.mean)]  # a run may have begun before its env offered simulator state
 
         with torch.no_grad():

@@ -20,11 +20,17 @@ class AlgoConfig:
 
 
 @dataclass
-class PolicyGradientConfig(AlgoConfig):
+class OnlineConfig(AlgoConfig):
+    bf16: bool = False
+    """Compute SmolVLA's expert in bf16, where the hardware is faster that way."""
+
+
+@dataclass
+class PolicyGradientConfig(OnlineConfig):
     lr: Share = 4e-4
     """With a KL target, this is only where the step size starts."""
     kl_target: KLTarget = 0.025
-    """How far an iteration moves the policy, per element. noise=sde takes 0.4 of it. Unset, lr stays as it is."""
+    """How far an iteration moves the policy, per element. Unset, lr stays as it is."""
     kl_limit: Annotated[float, within(1e-9, 1e6)] = 0.15
     """An update that gets this far is stopped and pulled back."""
     optimizer: Annotated[str, OneOf(("adam", "muon"))] = "muon"
@@ -49,6 +55,8 @@ class PolicyGradientConfig(AlgoConfig):
     """The weight of the KL to the starting policy."""
     shape_anchor: Annotated[float, within(0, 1e6)] = 0.2
     """The same for the modes that smooth noise leaves unexplored. It keeps the motion smooth."""
+    self_imitation: Weight = 0.0
+    """The weight of cloning the chunks that did better than expected."""
     gamma: Share = 0.97
     """The discount per decision."""
     group_size: Annotated[int, within(1, 10_000)] = 1
@@ -89,7 +97,7 @@ class GRPOConfig(PolicyGradientConfig):
 
 
 @dataclass
-class DistillationConfig(AlgoConfig):
+class DistillationConfig(OnlineConfig):
     teach_steps: Count = 100
     """Steps of distillation per iteration. The last iteration takes four times as many."""
     teach_batch: Annotated[int, within(1, 65_536)] = 32
@@ -104,8 +112,6 @@ class DistillationConfig(AlgoConfig):
     """The backbone's learning rate, as a share of the expert's."""
     keep_iterations: Count = 32
     """Older observations are dropped, which bounds the disk space."""
-    bf16: bool = False
-    """Compute SmolVLA's expert in bf16, where the hardware is faster that way."""
     whole_chunk: bool = True
     """Also teach the positions after the executed ones, which real-time chunking plays."""
 

@@ -13,7 +13,7 @@ from flowrl.algorithms.anchor import AnchorLoss
 from flowrl.algorithms.base import Algorithm, Setup
 from flowrl.algorithms.demonstrations import DemonstrationLoss
 from flowrl.algorithms.optimisers.lora import LoRA
-from flowrl.algorithms.settings import DistillationConfig
+from flowrl.algorithms.settings import DistillationConfig, OnlineConfig
 from flowrl.base import devices, threads
 from flowrl.base.distributed import World
 from flowrl.base.errors import require, require_package
@@ -133,6 +133,8 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
             f"algo={choice_of('algo', config.algo)} learns from success alone. Remove reward.dense and reward.shaping.",
         )
         lora = _open_to_distillation(loaded, config.algo, config.seed)
+    if isinstance(config.algo, OnlineConfig) and config.algo.bf16 and devices.has_fast_bf16(loaded.device):
+        loaded.use_bf16_expert()
     setup = Setup(
         policy=flow(loaded, config.noise),
         player=player,
@@ -152,12 +154,10 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
 
 
 def _open_to_distillation(loaded: Adapter, config: DistillationConfig, seed: int) -> LoRA | None:
-    """Settle which of the policy's weights are trained, and in which precision."""
+    """Settle which of the policy's weights are trained."""
     lora = LoRA(loaded, config.lora_rank, seed) if config.lora_rank else None
     if config.train_backbone and not lora:
         loaded.unfreeze_backbone()
-    if config.bf16 and devices.has_fast_bf16(loaded.device):
-        loaded.use_bf16_expert()
     return lora
 
 

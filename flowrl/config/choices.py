@@ -13,7 +13,6 @@ from flowrl.algorithms.settings import (
     GRPOConfig,
     ImitateConfig,
     OfflineConfig,
-    PolicyGradientConfig,
     PPOConfig,
 )
 from flowrl.envs import TASKS
@@ -31,17 +30,8 @@ class Choice:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # that it changes, by group
 
 
-def _iterations(count: int) -> dict[str, Any]:
-    return {"train": {"iterations": count}, "eval": {"every": count // 5}}
-
-
 def _few_episodes(iterations: int) -> dict[str, Any]:
     return {"train": {"iterations": iterations, "episodes": 64}, "eval": {"every": iterations // 2}}
-
-
-def _kl_target(algorithm: type[PolicyGradientConfig]) -> dict[str, Any]:
-    """A noise scheme may scale it."""
-    return {"algo": {"kl_target": f"${{for_the_noise:{algorithm.kl_target}}}"}}
 
 
 CHOICES: dict[str, dict[str, Choice]] = {
@@ -53,15 +43,15 @@ CHOICES: dict[str, dict[str, Choice]] = {
     },
     "noise": {
         "smooth": Choice(SmoothConfig, "flowrl.policy.noise.smooth:smooth_noise"),
-        "reinflow": Choice(ReinFlowConfig, "flowrl.policy.noise.reinflow:reinflow_noise", _iterations(90)),
-        "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise", _iterations(60)),
+        "reinflow": Choice(ReinFlowConfig, "flowrl.policy.noise.reinflow:reinflow_noise"),
+        "sde": Choice(SDEConfig, "flowrl.policy.noise.sde:sde_noise"),
     },
     "algo": {
-        "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo", _kl_target(PPOConfig)),
-        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo", _kl_target(GRPOConfig) | _iterations(120)),
+        "ppo": Choice(PPOConfig, "flowrl.algorithms.ppo:ppo"),
+        "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo"),
         "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
         "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
-        "offline": Choice(OfflineConfig, defaults=_iterations(10)),  # `training/offline.py` runs it
+        "offline": Choice(OfflineConfig, defaults={"train": {"iterations": 10}}),  # `training/offline.py` runs it
     },
     "reward": {  # a learned one builds the model that scores frames
         "env": Choice(EnvReward),

@@ -21,6 +21,7 @@ from flowrl.config.choices import CHOICES
 from flowrl.config.commands import COMMANDS
 from flowrl.config.saved import saved_settings
 from flowrl.config.user_files import UserFiles
+from flowrl.policy.noise.settings import SmoothConfig
 
 _ASIDE = "++aside."
 
@@ -34,12 +35,6 @@ def register(command: str) -> None:
             node = OmegaConf.merge({group: OmegaConf.structured(choice.settings)}, choice.defaults)
             store.store(option, node, group, package="_global_")
     Plugins.instance().register(UserFiles)
-    OmegaConf.register_new_resolver("for_the_noise", _for_the_noise, replace=True)
-
-
-def _for_the_noise(kl_target: float, *, _root_: DictConfig) -> float:
-    scheme: Any = OmegaConf.get_type(_root_.noise)
-    return round(kl_target * scheme.kl_share, 9)
 
 
 def first_pass(command: str, overrides: Sequence[str]) -> list[str]:
@@ -63,9 +58,14 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
         "policy.path is not in a flowrl run with an env, so name the env too: env=so101_pick, say.",
     )
     if "full_size" in config.hydra.runtime.choices:
-        distils = issubclass(OmegaConf.get_type(config.algo) or object, DistillationConfig)
-        overrides.append(f"full_size={'distillation' if distils else 'policy_gradient'}")
+        overrides.append(f"full_size={_full_size(config)}")
     return _compose(command, overrides) if "aside" in config or "full_size" in config.hydra.runtime.choices else config
+
+
+def _full_size(config: DictConfig) -> str:
+    if issubclass(OmegaConf.get_type(config.algo) or object, DistillationConfig):
+        return "distillation"
+    return "smooth_policy_gradient" if OmegaConf.get_type(config.noise) is SmoothConfig else "policy_gradient"
 
 
 def _go_on_from(saved: dict[str, Any], named: dict[str, str]) -> list[str]:

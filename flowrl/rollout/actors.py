@@ -147,8 +147,9 @@ class RecordingExplorer(Explorer):
         return chunk
 
     def record(self, observations: Observations, prefix: Encoded, chunk: Tensor) -> list[Explored]:
-        observed = np.hstack([prefix.features.cpu().numpy(), prefix.state.cpu().numpy(), observations.time_used])
-        return list(map(Explored, self._prefixes.add(prefix), observed))
+        states = np.hstack([prefix.state.cpu().numpy(), observations.time_used])
+        columns = prefix.features.cpu().numpy(), states, chunk.cpu().numpy()
+        return list(map(Explored, self._prefixes.add(prefix), *columns))
 
     def recorded(self, rollout: Rollout) -> Exploration:
         no_chain = Chain(*torch.empty(5, 0))  # a rank may get no episode

@@ -111,7 +111,9 @@ class Explored:
     """The record of a decision that a policy gradient will score again."""
 
     row: int  # of its prefix and chain, on its episode's rank
-    observed: np.ndarray  # the critic's input
+    features: np.ndarray  # the backbone's pooled output
+    state: np.ndarray  # normalised, and then the share of the time that is used
+    chunk: np.ndarray  # as played, normalised
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,7 @@ def test_an_episode_ends_inside_a_chunk_at_success_or_the_limit(adapter):
     for episode in explore(flow(adapter), 12).episodes:
         assert episode.success or episode.executed == [4, 4, 2]
         assert episode.env_rewards == [steps / 2 for steps in episode.executed]
-        assert [record.observed[-1] for record in episode.records] == pytest.approx(
-            [0, 0.4, 0.8][: len(episode.records)]
-        )
+        assert [record.state[-1] for record in episode.records] == pytest.approx([0, 0.4, 0.8][: len(episode.records)])
 
 
 def test_cameras_are_drawn_only_when_the_policy_looks(monkeypatch):
@@ -136,6 +134,6 @@ def test_episodes_with_a_nan_are_set_aside(adapter, fault):
     assert all(episode.start.seed % 2 == 0 and "NaN" in episode.fault for episode in rollout.faulty)
     assert len(rollout.episodes) + len(rollout.faulty) == 8
     assert all(
-        np.isfinite([record.observed for record in episode.records]).all() and np.isfinite(episode.env_rewards).all()
+        np.isfinite([record.features for record in episode.records]).all() and np.isfinite(episode.env_rewards).all()
         for episode in rollout.episodes
     )

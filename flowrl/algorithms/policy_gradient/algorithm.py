@@ -1,6 +1,7 @@
 """An iteration of PPO or GRPO: explore, reward, update. They differ only in their `Estimator` of advantages."""
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from flowrl.algorithms.base import Algorithm, Iteration, Probe, Setup
 from flowrl.algorithms.calibration import calibrated_scale
 from flowrl.algorithms.policy_gradient.advantages import Estimator
-from flowrl.algorithms.policy_gradient.hold_loss import HoldLoss
+from flowrl.algorithms.policy_gradient.cloning import HoldLoss, SelfImitation
 from flowrl.algorithms.policy_gradient.learner import Learner
 from flowrl.algorithms.settings import PolicyGradientConfig
 from flowrl.base import devices, memory
@@ -19,6 +20,8 @@ from flowrl.rollout.actors import RecordingExplorer
 from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Exploration, Start
 from flowrl.rollout.store import Store
+
+_HOLD_BATCH = 16  # decisions per optimiser step, over all ranks
 
 
 class PolicyGradient(Algorithm[Exploration]):
@@ -28,9 +31,10 @@ class PolicyGradient(Algorithm[Exploration]):
         self.group_size = learner.config.group_size
         self._setup = setup
         self._noise = setup.policy.noise
-        self._hold_loss = HoldLoss(setup)
         if setup.spec.can_hold:
-            self.optimiser.terms.append(self._hold_loss)
+            learner.add(HoldLoss(setup, weight=1.0, batch=_HOLD_BATCH))
+        if learner.config.self_imitation:
+            learner.add(SelfImitation(setup, learner.config.self_imitation, math.ceil(learner.config.minibatch / 2)))
 
     @classmethod
     def of(cls, config: PolicyGradientConfig, estimator: Estimator, setup: Setup) -> "PolicyGradient":
@@ -50,7 +54,6 @@ class PolicyGradient(Algorithm[Exploration]):
         rewards = self._setup.reward(rollout.episodes, self.learner.config.gamma)
         # KL is measured in sigmas, so without this, more noise would also mean larger steps in the actions.
         step_scale = iteration.step_scale / max(self.noise_scale, 1)
-        self._hold_loss.learn_from(rollout)
         with contextlib.closing(rollout.prefixes):
             metrics = self.learner.update(rollout, rewards, iteration.rng, iteration.share_done, step_scale)
         sigmas = zip(self._noise.noisy_steps, self._noise.sigma().mean(1).tolist(), strict=True)

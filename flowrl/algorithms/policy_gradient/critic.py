@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+_MOST_FEATURES = 128  # a wide backbone's count only as so many, or they would drown the state
+
 
 class Critic(nn.Module):
     mean: Tensor
@@ -16,10 +18,11 @@ class Critic(nn.Module):
             nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1)
         )
 
-    def standardise(self, inputs: Tensor) -> None:
+    def standardise(self, inputs: Tensor, features: int) -> None:
         """Pooled features vary little around a large mean. The backbone is frozen, so one batch fixes their scale."""
         self.mean.copy_(inputs.mean(0))
         self.std.copy_(inputs.std(0, correction=0).clamp_min(1e-3))
+        self.std[:features] *= max(1, features / _MOST_FEATURES)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(((inputs - self.mean) / self.std).clamp(-10, 10))[..., 0]

@@ -11,6 +11,7 @@ import torch
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.policy_gradient import trust_region
 from flowrl.algorithms.policy_gradient.advantages import Estimator
+from flowrl.algorithms.policy_gradient.cloning import Cloning
 from flowrl.algorithms.policy_gradient.minibatches import Decisions, sample_minibatches
 from flowrl.algorithms.policy_gradient.objective import Objective, Totals
 from flowrl.algorithms.policy_gradient.trust_region import SCHEDULES
@@ -20,6 +21,7 @@ from flowrl.policy.flow import FlowRL
 from flowrl.rollout.records import Exploration
 
 _ADAM_SHARE = 0.2  # of Muon's rate: the biases and action projections move every output at once
+_NOMINAL_STEPS = 5  # of denoising, for which the KL's target and limit are given
 
 
 class Learner:
@@ -42,12 +44,19 @@ class Learner:
         self.config = config
         self.estimator = estimator
         self.lr = config.lr
+        self._cloning: list[Cloning] = []
+        # With more denoising steps, the same change of the velocity moves each one's mean less.
+        self._kl_scale = min(1, _NOMINAL_STEPS / policy.adapter.steps) ** 2
         self._train_steps = train_steps
         self._world = world or World()
         sigmas = [weight for weight in policy.noise.parameters() if weight.requires_grad]
         self.optimiser = Optimiser(policy.adapter, self._world, config.optimizer == "muon", _ADAM_SHARE, extra=sigmas)
         self.objective = Objective(policy, config, micro_batch_gb, self._world)
         self.gradient = self.optimiser.gradient
+
+    def add(self, loss: Cloning) -> None:
+        self._cloning.append(loss)
+        self.optimiser.terms.append(loss)
 
     def update(
         self,
@@ -68,8 +77,10 @@ class Learner:
         if not minibatches:
             return metrics
 
+        for loss in self._cloning:
+            loss.learn_from(rollout, advantages)
         decay = SCHEDULES[config.schedule](progress) * step_scale
-        limit = config.kl_limit * step_scale**2
+        limit = self._kl_scale * config.kl_limit * step_scale**2
         self.optimiser.set_lr(decay * self.lr, decay * config.noise_lr)
         before = self.optimiser.snapshot()
         metrics |= {"update/lr": self.lr * decay} | self._descend(rollout, minibatches, limit, rng)
@@ -77,7 +88,8 @@ class Learner:
         reached = self._measure(rollout, minibatches[0])
         if config.kl_target is not None:
             share_taken = metrics["update/steps"] / len(minibatches)  # KL grows about in proportion to it
-            self.lr = trust_region.corrected_lr(self.lr, reached.kl.item(), config.kl_target * decay**2 * share_taken)
+            target = self._kl_scale * config.kl_target * decay**2 * share_taken
+            self.lr = trust_region.corrected_lr(self.lr, reached.kl.item(), target)
         for attempt in range(trust_region.PULL_BACKS):
             if reached.kl <= limit:
                 break

@@ -1,7 +1,7 @@
 """The `noise` settings."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from flowrl.base.settings import Episodes, within
 
@@ -11,7 +11,6 @@ Steps = Annotated[int | None, within(1, 1000)]
 
 @dataclass
 class NoiseConfig:
-    kl_share: ClassVar[float] = 1.0  # of an algorithm's usual KL target
     learn: bool = True
     """Learn sigma for each step and joint, within a factor of four."""
     train_steps: Steps = None
@@ -21,7 +20,7 @@ class NoiseConfig:
     calibrate: bool = False
     """Scale the noise so that the policy keeps 70% of its success."""
     calibration_episodes: Episodes = 96
-    """For each of its five rounds."""
+    """For each of its three rounds."""
 
 
 @dataclass
@@ -56,7 +55,6 @@ class ReinFlowConfig(IndependentNoiseConfig):
 
 @dataclass
 class SDEConfig(IndependentNoiseConfig):
-    kl_share: ClassVar[float] = 0.4  # its early steps are so wide that the same KL would move the actions much further
     level: Sigma = 0.5
     """The diffusion is g = level * sqrt(t / (1 - t)), and a step's std is g * sqrt(dt)."""
     learn: bool = False

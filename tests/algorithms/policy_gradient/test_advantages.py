@@ -73,5 +73,5 @@ def test_group_advantages_are_finite_and_centred(pairs):
 
 def test_a_group_shares_its_start_but_not_its_noise(adapter):
     first, second = explore(flow(adapter), episodes=2, group=2).episodes
-    np.testing.assert_allclose(first.records[0].observed, second.records[0].observed, atol=1e-6)
+    np.testing.assert_allclose(first.records[0].features, second.records[0].features, atol=1e-6)
     assert not np.allclose(first.actions[0][0], second.actions[0][0])

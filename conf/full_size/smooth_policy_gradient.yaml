@@ -1,0 +1,9 @@
+# @package _global_
+# The same with noise=smooth. Later steps undo most of an earlier one's noise, and replaying a step is dear.
+defaults:
+  - policy_gradient
+  - _self_
+
+noise:
+  steps: [-1]
+  last: 0.08

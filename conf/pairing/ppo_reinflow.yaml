@@ -1,0 +1,5 @@
+# @package _global_
+train:
+  iterations: 90
+eval:
+  every: 18

@@ -1,0 +1,8 @@
+# @package _global_
+# Its early steps are so wide that the usual KL would move the actions much further.
+algo:
+  kl_target: 0.01
+train:
+  iterations: 60
+eval:
+  every: 12

@@ -1,0 +1,12 @@
+# @package _global_
+# Self-imitation keeps the motion smooth by itself, and bears larger steps.
+algo:
+  self_imitation: 10
+  shape_anchor: 0
+  kl_target: 0.1
+  kl_limit: 0.5
+train:
+  iterations: 25
+  episodes: 128
+eval:
+  every: 5
