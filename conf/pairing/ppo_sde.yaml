@@ -3,6 +3,6 @@
 algo:
   kl_target: 0.01
 train:
-  iterations: 60
+  iterations: 100
 eval:
-  every: 12
+  every: 20
