@@ -10,11 +10,12 @@ env:
   batch: 32
 algo:
   bf16: true
-  teach_steps: 40
+  teach_steps: 100  # fewer leave the policy between its own way and its teacher's, which is worse than either
   teach_lr: 1e-3  # at the default, the wide expert's first steps make its chunks rough
 train:
-  iterations: 14
+  iterations: 5
+  episodes: 128
 eval:
-  every: 7
+  every: 1
 run:
   save_every: 1

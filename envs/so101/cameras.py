@@ -1,7 +1,7 @@
 """The scene's cameras: where they are mounted, and where they point."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 import mujoco
@@ -37,6 +37,11 @@ class CameraPose:
     @property
     def lens(self) -> Lens:
         return Lens(self.distortion, (self.shift[0], self.shift[1]))
+
+    def raised(self, height: float) -> "CameraPose":
+        """With the table, if it stands on that."""
+        lift = (0, 0, height if self.mount == "table" else 0)
+        return replace(self, position=np.add(self.position, lift).tolist(), target=np.add(self.target, lift).tolist())
 
     def size(self, usual: Sequence[int]) -> tuple[int, int]:
         """Its longer side is the `usual` size's, since that is what a policy resizes by."""

@@ -28,5 +28,5 @@ class PolicyConfig:
     """Accept images that are smaller than the checkpoint declares."""
     threads: Annotated[int | None, within(1, 1024), Mark.FREE] = None
     """For torch. Unset, it has one for each core."""
-    cuda_graphs: Annotated[bool, Mark.FREE] = False
-    """Replay SmolVLA's denoising as a CUDA graph."""
+    cuda_graphs: Annotated[bool, Mark.FREE] = True
+    """On CUDA, replay SmolVLA's denoising as a graph."""

@@ -130,6 +130,8 @@ class CoachConfig(DistillationConfig):
     """In a twin: to how many initial states the recordings are bent, for cloning the teacher."""
     recordings_share: Annotated[float, within(0, 0.9)] = 0.2
     """In a twin: the share of each batch that is recorded frames, with the teacher's labels."""
+    attempts: Annotated[list[str], Mark.PATH] = field(default_factory=list)
+    """In a twin: datasets of the policy's attempts on the arm, as [a,b]. They join the recorded frames."""
 
 
 @dataclass

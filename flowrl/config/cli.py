@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -60,8 +61,10 @@ def parse(command: str, arguments: Sequence[str]) -> Any:
 
 
 def _call(command: str, settings: object) -> Any:
-    from flowrl.base import distributed, memory, threads  # which import torch, once the settings have been accepted
+    with _without_collecting_garbage():  # torch is imported only now that the settings have been accepted
+        from flowrl.base import distributed, memory, threads
 
+        module = importlib.import_module(f"flowrl.commands.{command}")
     os.environ.update(distributed.slurm_variables(dict(os.environ)))
     logger = logging.getLogger("flowrl")
     logger.handlers = [logging.StreamHandler()]
@@ -69,7 +72,18 @@ def _call(command: str, settings: object) -> Any:
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     memory.keep_freed_memory()
     threads.fit_to_cores()
-    return importlib.import_module(f"flowrl.commands.{command}").run(settings)
+    return module.run(settings)
+
+
+@contextlib.contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """lerobot's imports make millions of objects that last. Looking through them again and again takes seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parser(name: str, description: str | None = None) -> argparse.ArgumentParser:

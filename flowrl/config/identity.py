@@ -53,6 +53,7 @@ def policy_fingerprint(adapter: Adapter) -> str:
 def _datasets(config: TrainingConfig) -> dict[str, Dataset]:
     algo = asdict(config.algo)
     named = {"demos.dataset": config.demos.dataset, "algo.demonstrations": algo.get("demonstrations")}
+    named |= {f"algo.attempts[{number}]": name for number, name in enumerate(algo.get("attempts", ()))}
     datasets = {setting: Dataset(name, setting) for setting, name in named.items() if name}
     source = plugin_for(config.env).demonstrations() if algo.get("recordings_share") else None
     if source and (recordings := source.dataset()):

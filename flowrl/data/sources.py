@@ -1,7 +1,7 @@
 """Demonstrations that carry simulator state, for the coach: from a dataset that has it, or from an env's plug-in."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from lerobot.utils.constants import ACTION, OBS_ENV_STATE, OBS_STATE
@@ -15,6 +15,12 @@ from flowrl.data.trajectory import Trajectory
 from flowrl.simulation.contract import EnvSpec
 
 
+@dataclass(frozen=True)
+class ReplayedAttempt:
+    trajectory: Trajectory  # its pictured steps have the simulator's state too
+    succeeds: bool | None  # in the simulator. None if its frames do not show where the objects began.
+
+
 class Source(Protocol):
     is_simulated: bool  # whether `demonstrations` plays episodes
     remedy: str  # for when none of them succeeds
@@ -26,6 +32,9 @@ class Source(Protocol):
 
     def dataset(self) -> Dataset | None:
         """Which those are read from."""
+
+    def attempts(self, dataset: Dataset, cameras: Mapping[str, tuple[int, ...]]) -> Iterator[ReplayedAttempt]:
+        """Only a source with a `dataset` is asked for these."""
 
 
 class DatasetSource:
@@ -70,3 +79,6 @@ class DatasetSource:
 
     def dataset(self) -> None:
         return None
+
+    def attempts(self, dataset: Dataset, cameras: Mapping[str, tuple[int, ...]]) -> Iterator[ReplayedAttempt]:
+        return iter(())

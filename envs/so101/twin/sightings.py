@@ -1,5 +1,6 @@
 """Finds each object in each frame by its whole region, near where the scene has it."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import cv2
@@ -13,6 +14,9 @@ from flowrl.envs.so101.twin.scene import ARM, Scene
 _CLOSE_PIXELS, _CLOSE_METRES = 2, 0.003  # a sighting is close within either
 _SEARCH = 3  # times that
 _SMALLEST = 30  # pixels
+_OF_ITS_COLOURS = 0.5
+_AROUND, _GRID = 0.08, 0.005  # metres
+_SPOTS = np.array(list(itertools.product((-0.7, 0, 0.7), repeat=2)))  # on an object, in half sides
 _COLUMNS = {"camera": str, "episode": int, "thing": int, "is_resting": bool, "share": float, "is_close": bool}
 
 
@@ -36,7 +40,8 @@ def sightings(scene: Scene, frames: Mapping[str, np.ndarray], classifiers: Mappi
                     close = max(_CLOSE_PIXELS, _CLOSE_METRES * fitted.focal / np.median(view.depth[region]))
                     share, offset = _match(frame, region, label, classifier, round(_SEARCH * close))
                     rows.append((camera, moment.episode, label - ARM - 1, is_resting, share, offset <= close))
-    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    seen = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    return seen.assign(is_found=seen.is_close & (seen.share > _OF_ITS_COLOURS))
 
 
 def _match(
@@ -59,6 +64,11 @@ def by_place(scene: Scene, seen: pd.DataFrame, column: str) -> np.ndarray:
     return means.reindex(places, fill_value=0).to_numpy(float).reshape(scene.places.shape[:2])
 
 
+def shown_places(scene: Scene, seen: pd.DataFrame) -> np.ndarray:
+    """(episodes, objects): whether the frames show it at its place."""
+    return by_place(scene, seen, "is_found") >= 0.5
+
+
 def choose_places(scene: Scene, frames: Mapping[str, np.ndarray], candidates: Iterable[np.ndarray]) -> None:
     """An outline cannot move far. So for each object in each episode, keep the best of its own place and of these."""
     classifiers = classifiers_for(scene, frames)
@@ -67,3 +77,33 @@ def choose_places(scene: Scene, frames: Mapping[str, np.ndarray], candidates: It
     for scene.places in places:
         shares.append(by_place(scene, sightings(scene, frames, classifiers), "share"))
     scene.places = np.take_along_axis(places, np.argmax(shares, axis=0)[None, ..., None], axis=0)[0]
+
+
+def search_for_places(scene: Scene, frames: Mapping[str, np.ndarray]) -> None:
+    """Put each object whose place is unknown where the frames best show its colours, around the known places."""
+    classifiers = classifiers_for(scene, frames)
+    origins, axes = (each[:, scene.arm.model.body("gripper").id] for each in scene.link_poses())
+    for thing, name in enumerate(scene.names):
+        places = scene.places[:, thing]
+        known = places[np.isfinite(places).all(1)]
+        if not len(known):
+            continue
+        ends = zip(known[:, :2].min(0) - _AROUND, known[:, :2].max(0) + _AROUND, strict=True)
+        middles = np.stack(np.meshgrid(*(np.arange(*each, _GRID) for each in ends)), axis=-1).reshape(-1, 2)
+        half = scene.arm.extents[name].half
+        spots = middles[:, None] + half[:2].min() * _SPOTS
+        points = np.dstack([spots, np.full(spots.shape[:2], scene.table_height + half[2])])
+        for episode in np.flatnonzero(np.isnan(places).any(1)):
+            scores = np.zeros(len(middles))
+            for moment, camera in itertools.product(np.flatnonzero(scene.episodes == episode), classifiers):
+                fitted = scene.cameras[camera]
+                pixels, _ = fitted.project((points - origins[moment]) @ axes[moment] if fitted.on_gripper else points)
+                scores += _chances(frames[camera][moment], pixels, classifiers[camera])[..., scene.label(name)].mean(1)
+            places[episode] = (*middles[scores.argmax()], np.median(known[:, 2]))
+
+
+def _chances(frame: np.ndarray, pixels: np.ndarray, classifier: Classifier) -> np.ndarray:
+    """Of each label. They are 0 outside the frame."""
+    inside = pixels.clip(0, (frame.shape[1] - 1, frame.shape[0] - 1))
+    columns, rows = np.moveaxis(inside.round().astype(int), -1, 0)
+    return classifier.probabilities(frame, rows, columns) * (inside == pixels).all(-1, keepdims=True)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,7 @@ _CAMERA_PRIOR = np.array([0.15] * 3 + [0.1] * 3 + [0.3, 0.15, 0.015, 0.015])  # 
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
 _SLIP_PRIOR = np.array([0.006, 0.004, 0.15])
 _PROBE = 1e-3  # for derivatives, in units of those
+Free = Literal["all", "cameras", "places"]
 
 
 class Evidence(Protocol):
@@ -40,13 +41,14 @@ class Evidence(Protocol):
         """Of points whose residuals have these squared lengths."""
 
 
-def improve(scene: Scene, evidence: Sequence[Evidence], only_cameras: bool = False) -> float:
+def improve(scene: Scene, evidence: Sequence[Evidence], free: Free = "all") -> float:
     """Returns the standard deviation of a typical place. A held-out recording moves nothing but its own objects."""
     of_objects = np.repeat([_PLACE_PRIOR, _SLIP_PRIOR], scene.places.size // 3, axis=0).ravel()
     scales = np.concatenate([_SHARED_PRIOR, *[_CAMERA_PRIOR] * len(scene.cameras), of_objects])
     dense = len(scales) - len(of_objects)
     of_a_camera = np.isin(np.arange(len(scales)), range(_SHARED, dense))
-    is_free = of_a_camera | (not only_cameras)
+    of_a_place = np.arange(len(scales)) >= dense
+    is_free = {"all": np.ones_like(of_a_place), "cameras": of_a_camera, "places": of_a_place}[free]
     poses = Poses(scene)
     now = [each.residuals(scene, poses) for each in evidence]
 

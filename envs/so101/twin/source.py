@@ -1,8 +1,9 @@
-"""A twin's replays as the coach's demonstrations, and its recordings as frames for the teacher to label."""
+"""A twin's replays as the coach's demonstrations, and recordings and attempts as frames for the teacher to label."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,24 @@ from tqdm import tqdm
 
 from flowrl.base import seeds
 from flowrl.base.errors import first_few, require
+from flowrl.data.agreement import possible_units
 from flowrl.data.dataset import Dataset
+from flowrl.data.episodes import check_positions
 from flowrl.data.recordings import open_dataset, read_trajectories
+from flowrl.data.sources import ReplayedAttempt
 from flowrl.data.trajectory import Trajectory
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.replays import Replay, read_replays, set_up
 from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.twin.attempts import follow, locate
+from flowrl.envs.so101.twin.motion import Motion
+from flowrl.envs.so101.twin.survey import SIDE
 from flowrl.envs.so101.units import JOINTS, arm_units
 from flowrl.simulation.contract import EnvFactory
 from flowrl.simulation.units import JointUnits
 
 _HOLD_STEPS = 16  # after the end of a replay
+_EXAMPLES = 8  # recordings, which show how the objects look in an attempt
 _STRIDE = 4  # steps between recorded frames
 _STILL = 1e-3  # the share of a joint's range under which it has not moved
 
@@ -93,14 +101,49 @@ class ReplaySource:
                 actions = arm.units.from_radians(np.array(replay.actions))
                 set_up(arm, replay)
                 replayed = _play(arm, log.states[0], actions[: len(log)])
-                steps = np.arange(replay.episode % _STRIDE, len(replayed), _STRIDE)
-                travel = np.abs(np.diff(log.states[steps], axis=0, append=np.inf)) / arm.action_space.high
-                moving = steps[np.abs(travel).max(1) > _STILL].tolist()
-                images = {
-                    key: [cv2.resize(image, (width, height)) for image in log.videos[key](moving)]
-                    for key, (height, width, _) in cameras.items()
-                }
-                yield replace(log, simulator_states=replayed.simulator_states).with_images(moving, images)
+                yield _with_states(log, replayed.simulator_states, cameras, arm)
+
+    def attempts(self, dataset: Dataset, cameras: Mapping[str, tuple[int, ...]]) -> Iterator[ReplayedAttempt]:
+        recorded = self.dataset()
+        require(
+            set(cameras) <= set(dataset.cameras) and dataset.fps == recorded.fps,
+            f"{dataset.title} has {list(dataset.cameras)} at {dataset.fps:g} fps, and the twin {list(cameras)} at "
+            f"{recorded.fps:g}. Record with the same cameras and rate.",
+        )
+        units = arm_units(self._config.units)
+        logs = read_trajectories(dataset, list(cameras), JOINTS, SIDE, of_attempts=True)
+        logs = [log for log in logs if len(log) >= dataset.fps]
+        require(logs, f"No attempt of {dataset.title} lasts a second. Remove it from algo.attempts.")
+        require(units.name in possible_units(logs), f"{dataset.title} is not in {units.name}. Record it as the twin's.")
+        check_positions(dataset.title, logs, units)
+        known = {log.episode: log for log in read_trajectories(recorded, list(cameras), JOINTS, SIDE)}
+        replays = [each for each in self._replays.episodes if each.episode in known][-_EXAMPLES:]
+        sizes = {key: images.shape[1:] for key, images in known[replays[0].episode].images([0]).items()}
+        motions = [Motion.of(_resized(log, sizes), units, round(dataset.fps)) for log in logs]
+        examples = [(Motion.of(known[each.episode], units, round(dataset.fps)), each) for each in replays]
+        with _without_rendering(self._make_exact_env) as arm:
+            for log, motion, replay in zip(logs, motions, locate(arm, self._config, motions, examples), strict=True):
+                if replay is None:
+                    yield ReplayedAttempt(replace(log, pictured=()), None)
+                else:
+                    states, succeeds = follow(arm, motion, replay)
+                    yield ReplayedAttempt(_with_states(log, states, cameras, arm), succeeds)
+
+
+def _resized(log: Trajectory, cameras: Mapping[str, tuple[int, ...]]) -> Trajectory:
+    def read(key: str, steps: Sequence[int]) -> np.ndarray:
+        height, width, _ = cameras[key]
+        return np.stack([cv2.resize(image, (width, height)) for image in log.videos[key](steps)])
+
+    return replace(log, videos={key: functools.partial(read, key) for key in cameras})
+
+
+def _with_states(log: Trajectory, states: Any, cameras: Mapping[str, tuple[int, ...]], arm: SO101Env) -> Trajectory:
+    """Some of the steps that have one of the simulator's `states` are pictured, where the arm moves."""
+    steps = np.arange(log.episode % _STRIDE, len(states), _STRIDE)
+    travel = np.abs(np.diff(log.states[steps], axis=0, append=np.inf)) / arm.action_space.high
+    moving = steps[np.abs(travel).max(1) > _STILL].tolist()
+    return replace(_resized(log, cameras), simulator_states=states, pictured=moving)
 
 
 def _is_of(replay: Replay, log: Trajectory | None, units: JointUnits) -> bool:

@@ -80,7 +80,7 @@ class Survey:
             log.info("Searching for the fixed camera %r.", name)
             scene.cameras[name] = search.find_fixed_camera(scene, self._fixed[name])
         if self._fixed:
-            self._refine(self._fixed, _FIXED_ROUNDS, only_cameras=bool(self.flows))
+            self._refine(self._fixed, _FIXED_ROUNDS, "cameras" if self.flows else "all")
         for _ in range(0 if self.flows or not self._fixed else _ROLL_SEARCHES):  # the camera makes up for a wrong roll
             if not roll.find_the_roll(scene, self._frames_of(self._fixed)):
                 break
@@ -98,10 +98,18 @@ class Survey:
         sightings.choose_places(self.scene, self.frames, [places + np.outer(self.symmetries / 2, [0, 0, 1]), usual])
         self._refine(self.frames, _LAST_ROUNDS)
 
+    def place_the_objects(self) -> None:
+        """In a scene whose cameras and arm are known already."""
+        scene = self.scene
+        sightings.search_for_places(scene, self.frames)
+        turns = (np.outer(share * self.symmetries, [0, 0, 1]) for share in (-1 / 3, 1 / 3))
+        sightings.choose_places(scene, self.frames, [scene.places + turn for turn in turns])
+        self._refine(self.frames, _ALL_ROUNDS + _LAST_ROUNDS, "places")
+
     def _frames_of(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.frames[name] for name in cameras}
 
-    def _refine(self, cameras: Iterable[str], schedule: _Schedule, only_cameras: bool = False) -> None:
+    def _refine(self, cameras: Iterable[str], schedule: _Schedule, free: solver.Free = "all") -> None:
         """Each round renders the scene, looks for its outlines in the frames, and takes one step."""
         scene = self.scene
         aims = [Aims(scene)] if len(self.frames) == len(self._fixed) == 1 else []
@@ -116,7 +124,7 @@ class Survey:
                     if name not in classifiers:
                         classifiers[name] = outlines.classifier_for(scene, name, clip, views, reach // 2 + 1)
                     evidence.append(outlines.find_edges(scene, name, clip, views, classifiers[name], reach))
-                self.uncertainty = solver.improve(scene, evidence, only_cameras)
+                self.uncertainty = solver.improve(scene, evidence, free)
 
 
 def _stage(task: TaskFile, poses: Mapping[str, CameraPose], meshes: str | None) -> SO101Env:

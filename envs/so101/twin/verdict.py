@@ -6,13 +6,12 @@ import numpy as np
 
 from flowrl.envs.so101.twin.aims import Aims
 from flowrl.envs.so101.twin.scene import Poses
-from flowrl.envs.so101.twin.sightings import by_place, classifiers_for, sightings
+from flowrl.envs.so101.twin.sightings import classifiers_for, shown_places, sightings
 from flowrl.envs.so101.twin.survey import Survey
 
 _MOSTLY = 0.75  # of a camera's sightings
 _OF_EACH_KIND = 0.6
 _ENOUGH = 6  # sightings, to judge a kind by
-_OF_ITS_COLOURS = 0.5
 _OF_THE_FLOW = 0.15  # shadows and objects have their share
 _SHOWN = 0.75  # of the recordings in which an object is expected
 _LEAST_CERTAIN = 0.006  # metres
@@ -37,7 +36,6 @@ class Verdict:
 def judge(survey: Survey) -> Verdict:
     scene = survey.scene
     seen = sightings(scene, survey.frames, classifiers_for(scene, survey.frames))
-    seen["is_found"] = seen.is_close & (seen.share > _OF_ITS_COLOURS)
     held_out = seen[scene.held_out[seen.episode]]
     cameras = {}
     for name in scene.cameras:
@@ -45,7 +43,7 @@ def judge(survey: Survey) -> Verdict:
         explained = survey.flows[name].explained_share(scene) if name in survey.flows else None
         kinds = [kind.mean() for _, kind in own.groupby(["thing", "is_resting"]).is_close if len(kind) >= _ENOUGH]
         cameras[name] = CameraFit(len(own), int(own.is_found.sum()), float(min(kinds, default=1)), explained)
-    is_shown = by_place(scene, seen, "is_found") >= 0.5
+    is_shown = shown_places(scene, seen)
     misfits = [
         misfit for name, fit in cameras.items() if (misfit := _of_a_camera(name, fit, scene.cameras[name].on_gripper))
     ]

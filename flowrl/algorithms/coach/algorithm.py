@@ -60,6 +60,10 @@ class Coaching(Algorithm[CoachedRollout]):
         self._dataset = self._distiller.dataset
         self.optimiser = self._distiller.optimiser
         source = DatasetSource(config.demonstrations, setup.spec) if config.demonstrations else setup.demonstrations
+        require(
+            not config.attempts or (config.recordings_share and source and source.dataset()),
+            "algo.attempts needs a twin, and algo.recordings_share above 0. With no twin, use algo=offline.",
+        )
         self._guidance = DemonstratedGuidance(source, config, setup, self._dataset) if source else Guidance()
         self.needs_successes = self._guidance.needs_successes
         self._coaches = [self._new_coach(task) for task in self._guidance.tasks(setup.spec.task_count)]

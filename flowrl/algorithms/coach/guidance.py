@@ -11,12 +11,15 @@ from tqdm import tqdm
 
 from flowrl.algorithms.base import Iteration, Setup
 from flowrl.algorithms.coach.actors import DrivingActor
+from flowrl.algorithms.coach.prediction import Prediction
 from flowrl.algorithms.coach.task_coach import TaskCoach
 from flowrl.algorithms.coach.teacher import join_inputs
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Origin
 from flowrl.algorithms.settings import CoachConfig
 from flowrl.base import threads
 from flowrl.base.errors import require
+from flowrl.base.files import write_atomically
+from flowrl.data.recordings import open_dataset
 from flowrl.data.sources import Source
 from flowrl.data.trajectory import Trajectory
 from flowrl.rollout.player import Interrupted, Stop
@@ -59,6 +62,7 @@ class DemonstratedGuidance(Guidance):
         self._setup = setup
         self._dataset = dataset
         self.simulated_episodes = config.replay_episodes if source.is_simulated else 0
+        self._attempts = [open_dataset(name, "algo.attempts") for name in config.attempts]
         if config.recordings_share:
             source.dataset()  # which refuses one that has changed
 
@@ -103,12 +107,25 @@ class DemonstratedGuidance(Guidance):
         require(successes, f"None of the {len(shown)} demonstrations succeeds. {self._source.remedy}")
         return successes
 
+    def _replayed_attempts(self) -> list[Trajectory]:
+        """Those with frames to label. How well the twin predicts them is reported."""
+        setup = self._setup
+        replayed = [each for dataset in self._attempts for each in self._source.attempts(dataset, setup.spec.cameras)]
+        if replayed:
+            prediction = Prediction.of(replayed)
+            setup.player.tally.physics_only += prediction.replayed
+            setup.world.on_main(lambda: write_atomically(setup.folder / prediction.FILE, prediction.as_dict()))
+            log.log(logging.INFO if prediction.is_good else logging.WARNING, "%s", prediction)
+            require(prediction.replayed, "No attempt shows the objects. Check the cameras, or run flowrl.match again.")
+        return [each.trajectory for each in replayed if each.trajectory.pictured]
+
     @torch.no_grad()
     def _store_recordings(self, stop: Stop) -> list[Episode]:
         """Each recording's frames, with the state of its replay."""
         world = self._setup.world
         stored = []
         recordings = self._source.recordings(self._setup.spec.cameras, slice(world.rank, None, world.size))
+        recordings = itertools.chain(recordings, self._replayed_attempts()[world.rank :: world.size])
         for each in tqdm(recordings, "Reading the recordings", unit="episode", leave=False, disable=not world.is_main):
             if stop():
                 break
@@ -119,7 +136,7 @@ class DemonstratedGuidance(Guidance):
                 instructions = each.instructions_at(steps)
                 inputs = join_inputs(seen[STATE], each.simulator_states[steps], instructions)
                 episode.records += self._dataset.store(seen, instructions, inputs, Origin.RECORDING)
-            stored.append(episode)
+            stored += [episode] if episode.records else []
         if world.any(stop()):
             raise Interrupted
         return world.gather(stored)

@@ -50,9 +50,12 @@ class Muon(torch.optim.Optimizer):
                 if weight.grad is not None:
                     by_shape[weight.shape].append(weight)
             for shape, weights in by_shape.items():
-                directions = orthogonalise([self._nesterov(weight, group["momentum"], skip) for weight in weights])
-                for weight, direction in zip(weights, directions, strict=True):
-                    weight.addcmul_(direction, taken, value=-group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
+                size = -group["lr"] * _ADAMW_RMS * max(shape) ** 0.5
+                averages = [strips(self._nesterov(weight, group["momentum"], skip)) for weight in weights]
+                by_place = map(orthogonalise, zip(*averages, strict=True))
+                for parts, directions in zip(zip(*map(strips, weights), strict=True), by_place, strict=True):
+                    for part, direction in zip(parts, directions, strict=True):
+                        part.addcmul_(direction, taken, value=size)
 
     def _nesterov(self, weight: Any, momentum: float, skip: Tensor) -> Tensor:
         if not self.state[weight]:
@@ -63,24 +66,18 @@ class Muon(torch.optim.Optimizer):
         return gradient.lerp_(average, momentum)
 
 
-def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Bring every singular value above 0.2% of its matrix's norm close to 1. The matrices have one shape.
+def strips(matrix: Tensor) -> Sequence[Tensor]:
+    """Views of a large matrix, which are orthogonalised apart. For SmolVLA's expert, that saves 5/6 of the work."""
+    short = int(matrix.shape[1] < matrix.shape[0])
+    count = math.ceil(matrix.shape[short] / _STRIP) if min(matrix.shape) > _WHOLE_UP_TO else 1
+    return matrix.tensor_split(count, short)
 
-    A large matrix is treated strip by strip. For SmolVLA's expert, that is a sixth of the arithmetic.
-    """
+
+def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Bring every singular value above 0.2% of its matrix's norm close to 1. The matrices have one shape."""
     first = matrices[0]
     if first.is_mps:  # which may lack these factorisations
         return [matrix.to(first.device) for matrix in orthogonalise([matrix.cpu() for matrix in matrices])]
-    if min(first.shape) <= _WHOLE_UP_TO:
-        return _orthogonalise_whole(matrices)
-    short = int(first.shape[1] < first.shape[0])
-    strips = [matrix.tensor_split(math.ceil(first.shape[short] / _STRIP), short) for matrix in matrices]
-    by_place = [_orthogonalise_whole(alike) for alike in zip(*strips, strict=True)]
-    return [torch.cat(own, short) for own in zip(*by_place, strict=True)]
-
-
-def _orthogonalise_whole(matrices: Sequence[Tensor]) -> list[Tensor]:
-    first = matrices[0]
     wide = first.shape[0] <= first.shape[1]
     times = product if first.numel() * min(first.shape) >= MUCH_WORK else F.linear  # the second one transposed
     matrices = [matrix.contiguous() for matrix in matrices]
