@@ -19,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from flowrl.checkpoints.locate import starter_folder
 from runner import Bench, Result, provenance, report
 
 PYTHON = shlex.quote(sys.executable)
@@ -33,8 +34,7 @@ READ = """import sys
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 dataset = LeRobotDataset("local/x", sys.argv[1], video_backend="pyav")
 for frame in range(0, len(dataset), 5): dataset[frame]"""
-SO101 = "--env.discover_packages_path=flowrl.envs --env.type=so101_pick"
-STARTER = Path(__file__).parents[1] / "checkpoints/so101_pick_starter"
+STARTER = shlex.join([f"--policy.path={starter_folder()}", f"--policy.vlm_model_name={starter_folder() / 'backbone'}"])
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ CASES = {
         flowrl("eval eval.episodes={n} eval.zero_noise=false eval.videos=0 deploy.hold_seconds=0 dir={out}"),
         (
             "`lerobot-eval`",
-            f"{LEROBOT}-eval --policy.path={STARTER} {SO101} --eval.n_episodes={{n}} --eval.batch_size=25 "
+            f"{LEROBOT}-eval {STARTER} --env.discover_packages_path=flowrl.envs --env.type=so101_pick "
+            "--eval.n_episodes={n} --eval.batch_size=25 "
             "--eval.use_async_envs=false --output_dir={out}",
         ),
     ),
@@ -109,7 +110,7 @@ CASES = {
         ),
         (
             "`lerobot-train`",
-            f"{LEROBOT}-train --policy.path={STARTER} --policy.push_to_hub=false --dataset.repo_id=local/x "
+            f"{LEROBOT}-train {STARTER} --policy.push_to_hub=false --dataset.repo_id=local/x "
             "--dataset.root={images} --batch_size=32 --steps={n} --num_workers=1 --output_dir={out}",
         ),
         IMAGES,

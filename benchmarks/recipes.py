@@ -11,7 +11,14 @@ RECIPES = {
     "sde": ("algo=ppo", "noise=sde"),
     "grpo_reinflow": ("algo=grpo", "noise=reinflow"),
     "grpo_sde": ("algo=grpo", "noise=sde"),
-    "falling": ("algo=ppo", "noise=reinflow", "noise.first=0.1", "noise.last=0.002", "noise.last_step=true"),
+    "falling": (
+        "algo=ppo",
+        "noise=reinflow",
+        "noise.first=0.1",
+        "noise.last=0.002",
+        "noise.last_step=true",
+        "train.iterations=40",
+    ),
     "classifier": ("algo=ppo", "reward=classifier", "algo.privileged=false"),
 }
 

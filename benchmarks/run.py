@@ -29,6 +29,7 @@ CASES = {
         so101_cases.colors,
         so101_cases.other_world,
         outside_cases.outside_task,
+        outside_cases.real_ppo,
         outside_cases.suite,
     )
 }

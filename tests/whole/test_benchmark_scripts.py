@@ -48,9 +48,11 @@ CASES = {  # the flags, and where the result has the costs of a run, which are i
     "colors": ("", "coach"),
     "other_world": ("--episodes=2", ""),
     "outside_task": ("--task=reach-v3 --episodes=2 --other-episodes=2", "ppo"),
+    "real_ppo": ("--task=reach-v3 --episodes=2", "cost"),
     "suite": ("--env=so101 --tasks=so101_pick --keep=so101_push", "coach"),
 }
 MEASUREMENTS = {  # the flags, and a key of the result
+    "commands": ("--cases start-up --factors 1", "cases"),
     "drawing": ("--episodes=1 --task=reach-v3", "speedup"),
     "practice": (f"{BRIEF} algo.practice_episodes=8 --seeds 0 --test-episodes=1", "physics_steps"),
     "precision": ("--device=cpu", "errors"),

@@ -48,7 +48,10 @@ def test_a_gradient_of_rank_one_or_zero_gains_no_new_directions(size):
 @pytest.mark.parametrize("tall", [False, True])
 def test_a_large_matrix_is_orthogonalised_in_strips_and_takes_as_long_a_step(tall):
     gradient = torch.randn(360, 500) * torch.logspace(0, -1, 360)[:, None]
-    step = orthogonalise(gradient.T).T if tall else orthogonalise(gradient)
+    weight = torch.nn.Parameter(torch.zeros(500, 360) if tall else torch.zeros(360, 500))
+    weight.grad = gradient.T.contiguous() if tall else gradient
+    muon.Muon([weight], lr=-1 / (0.2 * 500**0.5)).step()
+    step = weight.detach().T if tall else weight.detach()
     values = torch.linalg.svdvals(step.unflatten(0, (3, 120)))
     assert 0.76 < values.min() <= values.max() < 1.08
     assert torch.cosine_similarity(step, gradient).min() > 0.8
