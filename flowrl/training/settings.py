@@ -31,7 +31,7 @@ class BudgetConfig:
     iterations: Annotated[int, within(0, 1_000_000)] = 40
     """Each algorithm and noise scheme brings its own default. At 0, the policy is only evaluated and saved."""
     episodes: Episodes = 192
-    """In each iteration's rollout, over all ranks. The coach's and imitation's default is 64."""
+    """In each iteration's rollout, over all ranks. Its default also depends on those."""
     max_faulty_iterations: Count = 3
     """The run stops after so many in a row that lose most of their episodes or optimiser steps."""
     stop_early: bool = True

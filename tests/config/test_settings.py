@@ -167,7 +167,17 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
 
 @pytest.mark.parametrize(
     ("arguments", "target"),
-    [("", 0.025), ("algo=grpo", 0.005), ("noise=sde algo=grpo", 0.002), ("noise=sde algo.kl_target=0.025", 0.025)],
+    [("", 0.1), ("algo=grpo", 0.02), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
 )
-def test_sde_brings_its_own_kl_target(arguments, target):
+def test_each_pairing_brings_its_own_kl_target(arguments, target):
     assert api.settings(*arguments.split()).algo.kl_target == target
+
+
+@pytest.mark.parametrize("algo", ["ppo", "grpo"])
+@pytest.mark.parametrize("noise", ["smooth", "reinflow", "sde"])
+def test_only_smooth_noise_has_self_imitation_and_no_budget_passes_30000_episodes(algo, noise):
+    config = api.settings(f"algo={algo}", f"noise={noise}")
+    assert bool(config.algo.self_imitation) == (noise == "smooth") != bool(config.algo.shape_anchor)
+    assert config.train.iterations * config.train.episodes <= 30_000
+    full_size = api.settings(f"algo={algo}", f"noise={noise}", "preset=full_size")
+    assert getattr(full_size.noise, "steps", None) == ([-1] if noise == "smooth" else None)

@@ -11,14 +11,19 @@ from safetensors.torch import load_file
 
 import from_recordings
 import hidden_desk
+import on_the_arm
 import twins
 from flowrl import api
+from flowrl.attempts.recorder import COLUMNS, Recorder
 from flowrl.data.recordings import open_dataset, read_trajectories
 from flowrl.envs.so101.env import SO101Env
+from flowrl.envs.so101.kinematics import yaw_matrix
 from flowrl.envs.so101.replays import read_replays
+from flowrl.envs.so101.twin.attempts import follow
 from flowrl.envs.so101.twin.motion import Motion, top_speed
 from flowrl.envs.so101.twin.replay import NO_GRASP, replay_recording
 from flowrl.simulation.plugin import plugin_for
+from from_recordings import PAN_AXIS
 from runner import Bench
 from support.commands import run_command
 
@@ -50,6 +55,7 @@ def test_the_whole_path(desk, tmp_path, refused):
     bent_replays_succeed_without_idling_or_hurrying(folder)
     a_recording_that_does_not_replay_is_explained(folder)
     a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_path)
+    attempts_are_replayed_and_labelled_as_far_as_the_twin_follows_them(folder, world, tmp_path, refused)
     what_cannot_give_a_twin_is_refused(folder, tmp_path, refused)
 
 
@@ -118,19 +124,76 @@ def a_recording_that_does_not_replay_is_explained(folder):
     assert "the goal did not hold" in failure(carries, box=(0.2, 0, 0))
 
 
-def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_path):
-    shutil.copytree(folder / "recordings", "recordings")
-    assert run_command("starter", ["dataset=recordings", "episodes=2", "stride=40", "expert_steps=1", "dir=start"]) == 0
+def train_briefly(folder, *settings):
     small = ["env.image_size=[48,64]", "env.workers=0", "env.batch=4", "train.iterations=1", "train.episodes=4"]
     small += ["algo.replay_episodes=16", "algo.practice_rounds=1", "algo.practice_episodes=8", "algo.teach_steps=1"]
     small += ["algo.practice_noise=0.01", "eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false"]
-    arguments = ["env=twin", "algo=coach", "preset=small_policy", "policy.path=start", "run.dir=run", *small]
-    summary = api.train(api.settings(*arguments, config_dir=str(folder / "twin")))
+    arguments = ["env=twin", "algo=coach", "preset=small_policy", "policy.path=start", *small, *settings]
+    return api.train(api.settings(*arguments, config_dir=str(folder / "twin")))
+
+
+def stored_in(run):
+    return sum(len(load_file(file)["state"]) for file in (run / "looks").iterdir())
+
+
+def a_policy_of_the_recordings_trains_and_keeps_its_cameras(folder, world, tmp_path):
+    shutil.copytree(folder / "recordings", "recordings")
+    assert run_command("starter", ["dataset=recordings", "episodes=2", "stride=40", "expert_steps=1", "dir=start"]) == 0
+    summary = train_briefly(folder, "run.dir=run")
     assert (summary.train_episodes, summary.physics_episodes) == (4, 16 + 4 * 8)
-    stored = sum(len(load_file(file)["state"]) for file in (tmp_path / "run/looks").iterdir())
-    assert stored > 4 * 30 + 25 * (EPISODES - 1)  # the recordings' frames are among them
+    assert stored_in(tmp_path / "run") > 4 * 30 + 25 * (EPISODES - 1)  # the recordings' frames are among them
     declared = json.loads((tmp_path / "run/last/config.json").read_text())["input_features"]
     assert [key.rpartition(".")[2] for key in declared if "images" in key] == world["cameras"]
+
+
+def attempts_are_replayed_and_labelled_as_far_as_the_twin_follows_them(folder, world, tmp_path, refused):
+    """A success, a miss, and the first one's commands again at a desk that lacks the block."""
+    env = on_the_arm.RecordedArm(**world)
+    env.render_on_step = env.render_on_reset = False
+    sizes = dict.fromkeys(world["cameras"], world["image_size"])
+    with hidden_desk.new_dataset(sizes, 30, tmp_path / "attempts", COLUMNS) as dataset:
+        people = []
+        for seed, mishap in ((0, None), (1, "misses"), (0, "no block")):
+            env.reset(seed=seed)
+            env.recorder = Recorder(dataset, dataset.features, hidden_desk.INSTRUCTION, 0)
+            if mishap == "no block":
+                env.put("block", (-1, 0))
+                list(env.play(people[0].actions))
+            else:
+                people.append(hidden_desk.Person(env, world, np.random.default_rng(seed)))
+                people[-1].put_the_block_in_the_box(mishap)
+            env.recorder.save(env.has_succeeded)
+
+    train_briefly(folder, "run.dir=with_attempts", "algo.attempts=[attempts]")
+    found = json.loads((tmp_path / "with_attempts/attempts.json").read_text())
+    assert (found["attempts"], found["replayed"]) == (3, 2)
+    assert (found["successes"]["successes"], found["failures"]["successes"]) == (1, 1)
+    more = stored_in(tmp_path / "with_attempts") - stored_in(tmp_path / "run")
+    assert 50 < found["frames"] == pytest.approx(more, abs=20)
+
+    # The twin's jaws grasp a block that the real ones did not, and from there on its state is not the arm's.
+    config = twin_settings(folder)
+    twin = SO101Env(config.task, desk=config.desk | {"backgrounds": {}})
+    grasping, _, empty = (
+        Motion.of(log, twin.units, 30) for log in read_trajectories(open_dataset("attempts", "dataset"))
+    )
+    env.reset(seed=0)
+    turn = yaw_matrix(-np.radians(world["desk"]["joint_offsets"][0]))
+    places = {name: turn @ (env.middle(name) - PAN_AXIS) + PAN_AXIS for name in ("block", "box")}
+    replay = (
+        read_replays(config.replays)
+        .episodes[0]
+        .model_copy(
+            update={
+                "places": {name: (*place[:2], 0) for name, place in places.items()},
+                "first_pose": grasping.angles[0].tolist(),
+                "actions": grasping.commands.tolist(),
+            }
+        )
+    )
+    hold = grasping.holds()[0]
+    assert len(follow(twin, empty, replay)[0]) < hold.start + 10 < hold.stop < len(follow(twin, grasping, replay)[0])
+    assert "needs a twin" in refused("train", "algo=coach", "algo.attempts=[attempts]")
 
 
 def what_cannot_give_a_twin_is_refused(folder, tmp_path, refused):
