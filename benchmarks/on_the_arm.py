@@ -18,9 +18,9 @@ from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.settings import Limits
 from flowrl.rollout.actors import sample_normal
 from flowrl.simulation.simulator import images_in
-from from_recordings import RECORDINGS, SIZES, at_the_desk
+from from_recordings import RECORDINGS, SIZES, as_the_card_says, at_the_desk
 from hidden_desk import INSTRUCTION, STEPS, Person, draw_desk, new_dataset, record
-from runner import Bench, Result, figures, percent
+from runner import Bench, Result, cost, figures, percent
 
 ROUNDS = 3
 ATTEMPTS = 30
@@ -84,6 +84,23 @@ def on_the_arm(
         "minutes_on_the_arm": {"attempts": minutes, "more_demonstrations": minutes_in(more)},
         "seconds_of_training": [json.loads(file.read_text())["wall_seconds"] for file in rounds],
     }
+
+
+def attempts_in_the_twin(bench: Bench, seed: int = 1, episodes: int = 100) -> Result:
+    """After `from_recordings`, with its --dir: the same coaching, with the clone's attempts labelled by the teacher."""
+    attempts = bench.folder / "uncorrected_attempts"
+    start = bench.folder / "start"
+    if not attempts.exists():
+        attempt(draw_desk(seed, bench.folder / "desk"), start, np.random.default_rng([2029, seed]), False, attempts)
+    twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={SIZES['small'].image_size}"]
+    training = ["algo=coach", *SIZES["small"].training, f"policy.path={start}", f"seed={seed}"]
+    run = bench.flowrl("train", "with_attempts", *twin, *training, f"algo.attempts=[{attempts}]")
+    cap, limits = as_the_card_says(bench.folder / "twin")
+    runs = {"after": bench.folder / "run", "after_with_attempts": run}
+    played = {name: at_the_desk(bench, name, each, episodes, cap, *limits, hold=5) for name, each in runs.items()}
+    result = {name: figures(each["outcomes"]) | {"gentleness": each["gentleness"]} for name, each in played.items()}
+    prediction = json.loads((run / "attempts.json").read_text())
+    return result | {"prediction": prediction, "minutes_on_the_arm": minutes_in(attempts), "cost": cost(run)}
 
 
 def minutes_in(dataset: Path) -> float:

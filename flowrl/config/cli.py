@@ -1,6 +1,7 @@
 """What the commands share: Hydra's entry point, `--help`, and errors without tracebacks."""
 
 import argparse
+import atexit
 import contextlib
 import functools
 import gc
@@ -9,6 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import hydra
@@ -61,10 +63,9 @@ def parse(command: str, arguments: Sequence[str]) -> Any:
 
 
 def _call(command: str, settings: object) -> Any:
-    with _without_collecting_garbage():  # torch is imported only now that the settings have been accepted
-        from flowrl.base import distributed, memory, threads
+    module = _imported(f"flowrl.commands.{command}")  # and torch with it, now that the settings have been accepted
+    from flowrl.base import distributed, memory, threads
 
-        module = importlib.import_module(f"flowrl.commands.{command}")
     os.environ.update(distributed.slurm_variables(dict(os.environ)))
     logger = logging.getLogger("flowrl")
     logger.handlers = [logging.StreamHandler()]
@@ -75,12 +76,13 @@ def _call(command: str, settings: object) -> Any:
     return module.run(settings)
 
 
-@contextlib.contextmanager
-def _without_collecting_garbage() -> Iterator[None]:
-    """lerobot's imports make millions of objects that last. Looking through them again and again takes seconds."""
+@functools.cache
+def _imported(name: str) -> ModuleType:
+    """lerobot's imports make millions of objects that last. The garbage collector would spend seconds on them."""
+    atexit.register(gc.unfreeze)  # or triton reports leaks
     gc.disable()
     try:
-        yield
+        return importlib.import_module(name)
     finally:
         gc.freeze()
         gc.enable()

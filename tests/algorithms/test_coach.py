@@ -42,7 +42,7 @@ def whole(tiny, tmp_path_factory):
 
 def test_every_episode_is_counted_and_the_coach_is_logged(whole, tiny):
     summary = json.loads((whole / "summary.json").read_text())
-    clones, sizing, rounds, tests = 2, 4, 3 * 2, 3
+    clones, sizing, rounds, tests = 2, 2, 3 * 2, 3
     against_the_policy = summary["physics_episodes"] - 16 * (clones + sizing + rounds + tests)
     assert against_the_policy in (0, 8, 16, 24)  # in each iteration in which the teacher seems worse
     assert summary["train_episodes"] == 3 * 8

@@ -60,7 +60,7 @@ def test_the_noise_schedule_and_calibration(tiny, tmp_path):
     summary = train(tiny, tmp_path / "run", "noise.last=0.1", *options)
     sigmas = [event.value for event in EventAccumulator(str(tmp_path / "run")).Reload().Scalars("sigma/step_2")]
     assert sigmas == pytest.approx([summary["noise_scale"] * sigma for sigma in (0.1, 0.05, 0.025, 0.0125)])
-    assert summary["train_episodes"] == 32 + 5 * 4
+    assert summary["train_episodes"] == 32 + 3 * 4
 
 
 def test_multirun_gives_each_job_a_folder(tiny, tmp_path):

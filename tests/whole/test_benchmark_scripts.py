@@ -106,7 +106,8 @@ def small_vlm(tmp_path):
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
     assert scripts == {"run", "recipes", "full_size", "from_recordings", "on_the_arm", *MEASUREMENTS, *ELSEWHERE}
-    assert run.CASES.keys() == {*CASES, "more_demonstrations", "on_the_arm", "through_lerobot_rollout", "twins"}
+    apart = {"more_demonstrations", "on_the_arm", "attempts_in_the_twin", "through_lerobot_rollout", "twins"}
+    assert run.CASES.keys() == {*CASES, *apart}
 
 
 def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):

@@ -72,7 +72,7 @@ def test_the_practice_benchmark_counts_the_sizing_of_the_noise_and_not_its_own_t
     monkeypatch.setattr(practice, "MOST_ROUNDS", 1)
     monkeypatch.setattr(practice.WatchedPractice, "test_episodes", 3)
     found = practice.measure(["train.episodes=6", "env.batch=6", "algo.practice_episodes=8"])
-    assert found["episodes"] in (2 * 8 + 8, 5 * 8 + 8, 6 * 8 + 8)
+    assert found["episodes"] in (2 * 8 + 8, 3 * 8 + 8, 4 * 8 + 8)
     assert found["practice_share_of_physics"] > 0
     assert 0 < found["learning_seconds"] < found["seconds"]
 

@@ -12,7 +12,6 @@ from flowrl.envs.so101.kinematics import gripper_pose
 from flowrl.envs.so101.replays import Replay, set_up
 from flowrl.envs.so101.settings import SO101Config
 from flowrl.envs.so101.twin.motion import Motion
-from flowrl.envs.so101.twin.sightings import classifiers_for, shown_places, sightings
 from flowrl.envs.so101.twin.starts import known_places
 from flowrl.envs.so101.twin.survey import Survey, first_scene
 
@@ -40,8 +39,7 @@ def locate(
 
     poses = {name: pose.raised(scene.table_height) for name, pose in resolve_poses(config.camera_poses).items()}
     survey = Survey(scene, task, {name: asdict(pose) for name, pose in poses.items()}, config.meshes)
-    survey.place_the_objects()
-    is_shown = shown_places(scene, sightings(scene, survey.frames, classifiers_for(scene, survey.frames)))
+    is_shown = survey.place_the_objects()
     places = known_places(scene.names, np.where(is_shown[..., None], scene.places, np.nan))
     return [
         _as_replay(motion, found, recordings[0][1].target) if expected <= found.keys() else None

@@ -79,9 +79,8 @@ def choose_places(scene: Scene, frames: Mapping[str, np.ndarray], candidates: It
     scene.places = np.take_along_axis(places, np.argmax(shares, axis=0)[None, ..., None], axis=0)[0]
 
 
-def search_for_places(scene: Scene, frames: Mapping[str, np.ndarray]) -> None:
+def search_for_places(scene: Scene, frames: Mapping[str, np.ndarray], classifiers: Mapping[str, Classifier]) -> None:
     """Put each object whose place is unknown where the frames best show its colours, around the known places."""
-    classifiers = classifiers_for(scene, frames)
     origins, axes = (each[:, scene.arm.model.body("gripper").id] for each in scene.link_poses())
     for thing, name in enumerate(scene.names):
         places = scene.places[:, thing]

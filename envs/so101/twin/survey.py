@@ -98,13 +98,15 @@ class Survey:
         sightings.choose_places(self.scene, self.frames, [places + np.outer(self.symmetries / 2, [0, 0, 1]), usual])
         self._refine(self.frames, _LAST_ROUNDS)
 
-    def place_the_objects(self) -> None:
-        """In a scene whose cameras and arm are known already."""
+    def place_the_objects(self) -> np.ndarray:
+        """Find the unknown places, where the cameras and the arm are known. Returns whether the frames show each."""
         scene = self.scene
-        sightings.search_for_places(scene, self.frames)
+        classifiers = sightings.classifiers_for(scene, self.frames)  # now, or a wrong place would teach its own colours
+        sightings.search_for_places(scene, self.frames, classifiers)
         turns = (np.outer(share * self.symmetries, [0, 0, 1]) for share in (-1 / 3, 1 / 3))
         sightings.choose_places(scene, self.frames, [scene.places + turn for turn in turns])
         self._refine(self.frames, _ALL_ROUNDS + _LAST_ROUNDS, "places")
+        return sightings.shown_places(scene, sightings.sightings(scene, self.frames, classifiers))
 
     def _frames_of(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.frames[name] for name in cameras}
