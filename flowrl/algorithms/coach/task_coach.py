@@ -105,7 +105,8 @@ class TaskCoach:
 
     def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
         world = self._setup.world
-        rounds = self.schedule.rounds(practice.successes, practice.success_as_cloned)
+        # A clone of the policy's few decisions is fragile even where it succeeds, and its copy would do much worse.
+        rounds = self.schedule.rounds(practice.successes, practice.success_as_cloned * self._has_demonstrations)
         with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not world.is_main) as bar:
             for _ in bar:
                 practice.round(rng, stop=stop)
