@@ -7,6 +7,7 @@ from typing import Any
 
 Result = dict[str, Any]
 Rows = Iterator[Sequence[object]]  # the head, and then the others
+_RESULTS = Path(__file__).with_name("results")
 
 
 class Files:
@@ -16,9 +17,12 @@ class Files:
         self.commits: dict[str, set[str]] = {}  # by processor
 
     def __call__(self, name: str) -> Result:
-        result = json.loads((Path(__file__).parent / f"results/{name}.json").read_text())
+        result = json.loads((_RESULTS / f"{name}.json").read_text())
         self.commits.setdefault(result["processor"], set()).add(result["commit"])
         return result
+
+    def of_each_seed(self, name: str) -> list[Result]:
+        return [self(file.stem) for file in sorted(_RESULTS.glob(f"{name}_[0-9].json"))]
 
     def provenance(self) -> str:
         places = (f"{', '.join(sorted(commits))} on {processor}" for processor, commits in self.commits.items())

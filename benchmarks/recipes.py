@@ -2,9 +2,12 @@
 
 from runner import Bench, Result, cost, figures, on_test_seeds, own_evaluation, run
 
+PLAIN = ("algo.self_imitation=0", "algo.shape_anchor=0.2", "algo.kl_target=0.025", "algo.kl_limit=0.15")
+PLAIN += ("train.iterations=40", "train.episodes=192")
 RECIPES = {
     "imitate": ("algo=imitate",),
     "ppo": ("algo=ppo",),
+    "plain": ("algo=ppo", *PLAIN),
     "unprivileged": ("algo=ppo", "algo.privileged=false"),
     "grpo": ("algo=grpo",),
     "reinflow": ("algo=ppo", "noise=reinflow"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cells import Files, Result, Rows, number
+from cells import Files, Result, Rows, each, number
 
 SIZES = {"Starter": "starter", "Full size": "full"}
 PHASES = ("render", "physics", "encode", "denoise", "update", "iteration")
@@ -69,3 +69,15 @@ def robometer(read: Files) -> Rows:
     for way in ("load, then quantise", "load the export"):
         row = result[way]
         yield way.capitalize(), number(row["seconds"]), f"{row['peak_ram_gb']:.1f}", f"{row['disk_gb']:.1f}"
+
+
+def commands(read: Files) -> Rows:
+    yield "Command", "Size", "Seconds", "Peak RAM, GB", "Beside", "Its seconds", "Times as fast"
+    for name, case in read("commands")["cases"].items():
+        rows = case["sizes"]
+        size = f"{each(number(row['size']) for row in rows)} {case['grows']}"
+        ours = [each(f"{row['flowrl'][figure]:.1f}" for row in rows) for figure in ("seconds", "peak_gb")]
+        compared = [row for row in rows if "peer" in row]
+        theirs = each(f"{row['peer']['seconds']:.1f}" for row in compared)
+        ratios = each(f"{row['peer']['seconds'] / row['flowrl']['seconds']:.1f}" for row in compared)
+        yield name, size, *ours, case["peer"] or "", theirs, ratios

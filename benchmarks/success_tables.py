@@ -117,7 +117,7 @@ def full_size_deployed(read: Files) -> Rows:
 def race(read: Files) -> Rows:
     results = [read(f"time_to_success_starter_{seed}") for seed in SEEDS]
     yield "Method", *RACE_COSTS, "Success at the end †", "Times as fast as the reference"
-    for title, method in {"Reference": "reference", "PPO": "ppo", "Coach": "coach"}.items():
+    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
         rows = [result[method] for result in results]
         spent = (each(number(row[name]) for row in rows) for name in RACE_COSTS.values())
         ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
@@ -172,11 +172,27 @@ def lora(read: Files) -> Rows:
 
 
 def recipes(read: Files) -> Rows:
-    yield "Recipe", "Before †", "Zero noise †", "After", "Relative jerk", GENTLE, *COSTS
-    for recipe, settings in RECIPES.items():
-        result = read(f"recipes_{recipe}")
-        scores = _scores_and_jerk(result["own_evaluation"], result["after"])
-        yield f"`{' '.join(settings)}`", *scores, *costs(result["cost"])
+    yield "Recipe and seed", "Before †", "Zero noise †", "After", "Relative jerk", GENTLE, *COSTS
+    for recipe in RECIPES:
+        for result in read.of_each_seed(f"recipes_{recipe}"):
+            scores = _scores_and_jerk(result["own_evaluation"], result["after"])
+            yield f"`{recipe}`, {result['seed']}", *scores, *costs(result["cost"])
+
+
+def real_ppo(read: Files) -> Rows:
+    result = read("real_ppo")
+    yield "Before", "Zero noise", "PPO", "Paired p, over zero noise", *COSTS
+    rates = (interval(result[policy]) for policy in ("before", "zero_noise", "after"))
+    yield *rates, f"{result['over_zero_noise']['p_value']:.2g}", *costs(result["cost"])
+
+
+def attempts_in_the_twin(read: Files) -> Rows:
+    result = read("attempts_in_the_twin")
+    found = result["prediction"]
+    yield "Attempts replayed", "Successes repeated", "Failures repeated", "Frames labelled", "Coach †", "With those †"
+    rates = interval(result["after"]), interval(result["after_with_attempts"])
+    repeated = interval(found["successes"]), interval(found["failures"])
+    yield f"{found['replayed']} of {found['attempts']}", *repeated, number(found["frames"]), *rates
 
 
 def rollout(read: Files) -> Rows:
@@ -275,8 +291,8 @@ def headline(read: Files) -> Rows:
         return [[result[side] for result in results] for side in sides]
 
     yield "Task", "Backbone", "Before", "Zero noise", "After"
-    for algorithm, names, side in (("PPO", ["recipes_ppo"], "after"), ("coach", [f"pick_{n}" for n in SEEDS], "coach")):
-        results = list(map(read, names))
+    for algorithm, name, side in (("PPO", "recipes_ppo", "after"), ("coach", "pick", "coach")):
+        results = read.of_each_seed(name)
         rates = columns([results[0]["own_evaluation"]], "baseline", "zero_noise") + columns(results, side)
         yield row(f"The demo policy, {algorithm}, within limits of force and speed", "Small", rates)
     for backbone, name in {"Small": "1", "SmolVLA's": "1_real"}.items():

@@ -34,7 +34,7 @@ def refreshed(page: Path) -> str:
 def plot_the_race(file: Path) -> None:
     figure = Figure(figsize=(6.5, 3.2), layout="constrained")
     axes = figure.subplots()
-    for number, (method, title) in enumerate({"coach": "Coach", "ppo": "PPO", "reference": "Plain PPO"}.items()):
+    for number, (method, title) in enumerate({"coach": "Coach", "reference": "Plain PPO"}.items()):
         for seed in success_tables.SEEDS:
             curve = Files()(f"time_to_success_starter_{seed}")[method]["curve"]
             seconds = [point["cpu_seconds"] for point in curve]

@@ -32,15 +32,14 @@ from flowrl.simulation.pool import EnvPool
 from flowrl.training.run_folder import Identity, RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
+from recipes import PLAIN
 from runner import Bench, provenance, report
 
 # The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
-PLAIN = ("algo.self_imitation=0", "algo.shape_anchor=0.2", "algo.kl_target=0.025", "algo.kl_limit=0.15")
-PLAIN += ("algo.min_advantage=0", "noise.train_steps=null", "train.iterations=40", "train.episodes=192")
 METHODS = {
     "coach": ("algo=coach",),
     "ppo": ("algo=ppo", "noise.calibrate=true"),
-    "reference": ("algo=ppo", "noise.calibrate=true", *PLAIN),
+    "reference": ("algo=ppo", "noise.calibrate=true", *PLAIN, "algo.min_advantage=0", "noise.train_steps=null"),
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000

@@ -30,6 +30,7 @@ TINY = {
     "train.iterations=8": ["train.keep_episodes=2"],
     "algo=offline": ["algo.teach_steps=1", "algo.stride=40"],
     "algo=coach": ["algo.practice_rounds=1", "algo.practice_episodes=2", "algo.teach_steps=1"],
+    "preset=full_size": ["noise.calibrate=false"],
     "eval": ["eval.episodes=2", "env.batch=2"],
     "recipe=full_size": ["vlm=vlm", "vlm_layers=2", "image_size=64"],
     "recipe=real": ["vlm=vlm", "vlm_layers=2", "image_size=64", "expert_width=0.5"],

@@ -101,7 +101,7 @@ class ReplaySource:
                 actions = arm.units.from_radians(np.array(replay.actions))
                 set_up(arm, replay)
                 replayed = _play(arm, log.states[0], actions[: len(log)])
-                yield _with_states(log, replayed.simulator_states, cameras, arm)
+                yield _with_states(log, replayed.simulator_states, cameras, arm.action_space.high)
 
     def attempts(self, dataset: Dataset, cameras: Mapping[str, tuple[int, ...]]) -> Iterator[ReplayedAttempt]:
         recorded = self.dataset()
@@ -127,7 +127,7 @@ class ReplaySource:
                     yield ReplayedAttempt(replace(log, pictured=()), None)
                 else:
                     states, succeeds = follow(arm, motion, replay)
-                    yield ReplayedAttempt(_with_states(log, states, cameras, arm), succeeds)
+                    yield ReplayedAttempt(_with_states(log, states, cameras, arm.action_space.high), succeeds)
 
 
 def _resized(log: Trajectory, cameras: Mapping[str, tuple[int, ...]]) -> Trajectory:
@@ -138,10 +138,10 @@ def _resized(log: Trajectory, cameras: Mapping[str, tuple[int, ...]]) -> Traject
     return replace(log, videos={key: functools.partial(read, key) for key in cameras})
 
 
-def _with_states(log: Trajectory, states: Any, cameras: Mapping[str, tuple[int, ...]], arm: SO101Env) -> Trajectory:
+def _with_states(log: Trajectory, states: Any, cameras: Mapping[str, tuple[int, ...]], span: np.ndarray) -> Trajectory:
     """Some of the steps that have one of the simulator's `states` are pictured, where the arm moves."""
     steps = np.arange(log.episode % _STRIDE, len(states), _STRIDE)
-    travel = np.abs(np.diff(log.states[steps], axis=0, append=np.inf)) / arm.action_space.high
+    travel = np.abs(np.diff(log.states[steps], axis=0, append=np.inf)) / span
     moving = steps[np.abs(travel).max(1) > _STILL].tolist()
     return replace(_resized(log, cameras), simulator_states=states, pictured=moving)
 
