@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -26,6 +27,14 @@ def _isolated(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_stray_renderers(request):
+    """One that a test of lerobot's envs leaves behind would later free its buffers in another test's GL context."""
+    yield
+    if request.node.get_closest_marker("slow") and request.path.parent.name == "whole":
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
