@@ -21,6 +21,7 @@ from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
 from flowrl.envs.so101.expert import trajectory
 from flowrl.envs.so101.extents import Extent, measure
 from flowrl.envs.so101.guard import ArmGuard
+from flowrl.envs.so101.keeping import keeping_angles
 from flowrl.envs.so101.kinematics import GRASP_POINT
 from flowrl.envs.so101.layout import Layout, sizes_of, table_force
 from flowrl.envs.so101.lens import through_the_lens
@@ -329,6 +330,11 @@ class SO101Env(gymnasium.Env):
         else:
             angles = trajectory(self, self.definition.waypoints(self, rng, aim_error))
         return self.units.from_radians(angles - self.servos.offsets)
+
+    def keeping_action(self, last_action: np.ndarray) -> np.ndarray:
+        """The action at which to stay, after a success."""
+        offsets = self.servos.offsets
+        return self.units.from_radians(keeping_angles(self, self.units.to_radians(last_action) + offsets) - offsets)
 
     def privileged_state(self) -> np.ndarray:
         """What only the simulator knows, scaled to about 1. Critics and the coach read it; the policy never does."""

@@ -1,7 +1,10 @@
-"""Changes chunks of actions so that they keep within the limits: slower where too fast, and higher where too low."""
+"""Changes chunks of actions so that they are gentle: smooth, slower where too fast, and higher where too low."""
+
+import functools
 
 import mujoco
 import numpy as np
+from scipy.signal import savgol_filter
 from scipy.spatial.transform import Rotation
 
 from flowrl.envs.so101.kinematics import ARM
@@ -9,6 +12,8 @@ from flowrl.envs.so101.settings import Desk, Limits
 from flowrl.envs.so101.units import JOINTS
 from flowrl.simulation.units import JointUnits
 
+_SMOOTHED_OVER = 0.3  # seconds. A tremor of a tenth of a degree shakes a cube out of stiff servos' jaws.
+_DEGREE = 2  # of the polynomial that is fitted there
 _SPEED_SHARE = 0.8  # of the limit, which leaves room for a policy's errors
 _CLEARANCE = 0.003  # metres under the jaws, for the same reason
 _OF_A_FLAT_OBJECT = 0.25  # of its height, if that is less
@@ -41,7 +46,7 @@ class ArmGuard:
 
     def __call__(self, chunks: np.ndarray) -> np.ndarray:
         """(B, N, 6), in the env's units."""
-        angles = self._units.to_radians(chunks) + self._offsets
+        angles = _smoothing(chunks.shape[1], self._fps) @ self._units.to_radians(chunks) + self._offsets
         if self._limits.joint_speed:
             _slow_down(angles[..., ARM], np.radians(_SPEED_SHARE * self._limits.joint_speed / self._fps))
         if self._limits.table_force is not None:
@@ -83,6 +88,13 @@ class ArmGuard:
         beyond = np.triu(np.ones((len(JOINTS),) * 2)) * self._weights
         moments = beyond @ centres - beyond.sum(1)[:, None] * origins
         return np.cross(axes[..., 2], moments)[:, ARM, 2]
+
+
+@functools.cache
+def _smoothing(positions: int, fps: int) -> np.ndarray:
+    """Savitzky and Golay's filter, as a matrix."""
+    window = min(2 * int(_SMOOTHED_OVER * fps / 2) + 1, positions - 1 + positions % 2)
+    return savgol_filter(np.eye(positions), window, min(_DEGREE, window - 1), axis=0)
 
 
 def _slow_down(angles: np.ndarray, largest_step: float) -> None:

@@ -1,7 +1,7 @@
 """Teaches an arm to hold still after its success, whatever the algorithm.
 
-Some episodes go on for a while. The first decision after the success is labelled with the action before it, and each
-later one with the way back to there. So a policy that drifts is taught to undo that.
+Some episodes go on for a while. At the success, the env names an action that keeps it, and each later decision is
+labelled with the way to there. So a policy that drifts is taught to undo that.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,9 @@ def with_holds(starts: Sequence[Start], seconds: float, adapter: Adapter, spec: 
 
 def hold_labels(episodes: Sequence[Episode], adapter: Adapter, spec: EnvSpec) -> Tensor:
     """A normalised chunk for each of the episodes' `holds`."""
-    holds = [(hold, episode.holds[0].last_action) for episode in episodes for hold in episode.holds]
+    holds = [(hold, episode.holds[0].keeping_action) for episode in episodes for hold in episode.holds]
     if not holds:
         return torch.empty(0, adapter.executed, adapter.action_size)
-    chunks = np.array([np.linspace(hold.last_action, first, adapter.executed + 1)[1:] for hold, first in holds])
+    chunks = np.array([np.linspace(hold.last_action, kept, adapter.executed + 1)[1:] for hold, kept in holds])
     states = np.array([hold.state for hold, _ in holds])
     return adapter.from_env_units(spec.guard(chunks) if spec.guard else chunks, states)

@@ -196,8 +196,8 @@ class _Slot:
     def _take_a_hold(self, before: Report) -> None:
         if self.episode.records:
             record = self.episode.records.pop()
-            if before.goal_met:
-                self.episode.holds.append(Hold(record, before.state, self._last_action))
+            if before.goal_met and before.keeping_action is not None:
+                self.episode.holds.append(Hold(record, before.state, self._last_action, before.keeping_action))
 
 
 def _queues(episodes: list[Episode], simulation: Simulation) -> dict[int, deque[Episode]]:

@@ -34,6 +34,7 @@ class Hold:
     record: Any  # the actor's
     state: np.ndarray
     last_action: np.ndarray  # before it
+    keeping_action: np.ndarray  # at which the env would have the arm stay
 
 
 @dataclass

@@ -107,6 +107,7 @@ class Report:
     film: list[np.ndarray] = field(default_factory=list)
     snapshot: Snapshot | None = None
     strain: Strain | None = None
+    keeping_action: np.ndarray | None = None  # after the success, in an episode that holds: where to stay
     physics_seconds: float = 0.0
     render_seconds: float = 0.0
 

@@ -181,6 +181,8 @@ class Simulator:
                 flags = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
                 self._count(report, as_number(reward, "reward"), *flags)
             self._film(report, observation)
+        if self._succeeded and episode.hold:
+            report.keeping_action = self.attribute("keeping_action", np.copy)(actions[-1])
         return observation
 
     def _count(self, report: Report, reward: float, terminated: bool, truncated: bool) -> None:

@@ -106,7 +106,8 @@ class TaskCoach:
     def _practise(self, practice: Practice, rng: np.random.Generator, stop: Stop) -> None:
         world = self._setup.world
         # A clone of the policy's few decisions is fragile even where it succeeds, and its copy would do much worse.
-        rounds = self.schedule.rounds(practice.successes, practice.success_as_cloned * self._has_demonstrations)
+        trusted_success = practice.success_as_cloned if self._has_demonstrations else 0
+        rounds = self.schedule.rounds(practice.successes, trusted_success)
         with tqdm(rounds, "Practice", unit="round", leave=False, delay=2, disable=not world.is_main) as bar:
             for _ in bar:
                 practice.round(rng, stop=stop)

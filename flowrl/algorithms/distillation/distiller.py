@@ -15,6 +15,7 @@ from flowrl.algorithms.base import Iteration, Probe, Setup
 from flowrl.algorithms.distillation.continuation import continued
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions, Origin
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
+from flowrl.algorithms.distillation.overstep import Overstep
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, memory
@@ -49,7 +50,8 @@ class Distiller:
         goes_on = config.whole_chunk and not adapter.checkpoint.processors.has_relative_actions
         taught = adapter.over_the_whole_chunk() if goes_on else adapter
         self._positions = taught.learned_length if goes_on else adapter.executed
-        self._loss = LabelLoss(adapter, taught, self.dataset, config.teach_batch, setup.memory.micro_batch_gb)
+        sizes = config.teach_batch, setup.memory.micro_batch_gb
+        self._loss = LabelLoss(adapter, taught, self.dataset, *sizes, Overstep.of(adapter, setup.spec))
         self.optimiser.terms.append(self._loss)
 
     def labels(self, decisions: Decisions, chunks: Tensor, lengths: Tensor, priority: Tensor) -> Labels:

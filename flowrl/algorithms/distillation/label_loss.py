@@ -16,12 +16,14 @@ from torch.nn import functional as F
 
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.prefix import Encoded
+from flowrl.algorithms.distillation.overstep import Overstep
 from flowrl.algorithms.optimisers.micro_batches import MicroBatches
 from flowrl.base.batches import Batch
 from flowrl.base.devices import to_device
 from flowrl.policy.noise.base import flow_times
 
 _QUADRATIC_WITHIN = 0.1  # normalised units; larger errors count linearly, so that odd labels do not set the step
+_OVERSTEP_WEIGHT = 10  # against an error in a label
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,15 @@ class LabelLoss:
     labels: Labels
 
     def __init__(
-        self, adapter: Adapter, whole: Adapter, dataset: Observed, batch_size: int, micro_batch_gb: float
+        self,
+        adapter: Adapter,
+        whole: Adapter,
+        dataset: Observed,
+        batch_size: int,
+        micro_batch_gb: float,
+        overstep: Overstep | None = None,
     ) -> None:
+        self._overstep = overstep
         self._short = adapter
         self._whole = whole
         self._dataset = dataset
@@ -95,7 +104,12 @@ class LabelLoss:
 
         positions = labels.chunk.shape[1]
         estimates = torch.cat([first, second], dim=1)[..., :positions, : adapter.action_size]
-        wanted = labels.chunk[:, None].expand_as(estimates)
-        errors = F.smooth_l1_loss(estimates, wanted, reduction="none", beta=_QUADRATIC_WITHIN).mean(1)
+        errors = _smooth_l1(estimates - labels.chunk[:, None]).mean(1)
+        if self._overstep:
+            errors = errors + _OVERSTEP_WEIGHT * _smooth_l1(self._overstep(estimates[:, -1]))
         counted = torch.arange(positions, device=device) < labels.length[:, None]
         return (errors * counted[..., None]).sum()
+
+
+def _smooth_l1(errors: Tensor) -> Tensor:
+    return F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=_QUADRATIC_WITHIN)
