@@ -13,6 +13,7 @@ from flowrl.envs.so101.desk import adapt_arm, furnish, set_servos
 from flowrl.envs.so101.layout import add_sensors
 from flowrl.envs.so101.randomize import prepare
 from flowrl.envs.so101.settings import Desk, Randomization
+from flowrl.envs.so101.shapes import reshape_arm
 from flowrl.envs.so101.tasks.mechanisms import HANDLE, TRAY, part
 from flowrl.envs.so101.tasks.task import Task
 
@@ -32,7 +33,7 @@ def build_scene(
     require(not stray, f"desk.backgrounds names {stray}. Only a camera on the table can have one.")
     spec = scene.arm_spec()
     if meshes is not None:
-        scene.use_maker_meshes(spec, meshes)
+        reshape_arm(spec, meshes)
     adapt_arm(spec, desk)
     aim_cameras(spec, poses)
     before = len(spec.worldbody.bodies)

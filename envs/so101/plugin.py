@@ -12,7 +12,7 @@ import yaml
 from flowrl.base.files import digest, write_atomically
 from flowrl.envs import DISCOVERY, TASKS, is_task_file, name_of_task
 from flowrl.envs.so101.batch import batch_for
-from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.settings import OUTLINE, SO101Config
 from flowrl.envs.so101.tasks.task_file import read_task
 from flowrl.simulation import assets
 from flowrl.simulation.contract import EnvFactory, EnvSpec, Simulation
@@ -70,7 +70,7 @@ class SO101Plugin(EnvPlugin[SO101Config]):
             tasks=[
                 changed(f"{_TASK} {n}", task) if is_task_file(task) else task for n, task in enumerate(config.tasks)
             ],
-            meshes=changed("meshes", config.meshes),
+            meshes=OUTLINE if config.meshes == OUTLINE else changed("meshes", config.meshes),
             replays=changed("replays", config.replays),
             desk=desk,
         )

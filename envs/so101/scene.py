@@ -42,37 +42,5 @@ def add_open_box(body: Any, size: Sequence[float], rgba: Sequence[float], mass: 
         body.add_geom(pos=(0, sign * (y - WALL), z), size=(x, WALL, z), rgba=rgba, mass=(mass or 1) / 5)
 
 
-def use_maker_meshes(spec: mujoco.MjSpec, path: str | Path) -> None:
-    """Render the arm with the meshes of the maker's MJCF file. The boxes stay, unseen, so the physics is the same."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise ValueError(f"meshes={path} is not a file. Point it at so101_new_calib.xml, with its assets/ beside it.")
-    maker = mujoco.MjSpec.from_file(str(path))
-    links = spec.bodies[1:]
-    maker_links = maker.bodies[1:]
-    if len(maker_links) != len(links) or not np.allclose(
-        [link.pos for link in links], [link.pos for link in maker_links], atol=1e-3
-    ):
-        raise ValueError(f"{path} does not have the SO-101's links. Use the maker's so101_new_calib.xml.")
-    for mesh in maker.meshes:
-        file = (path.parent / maker.meshdir / mesh.file).resolve()
-        spec.add_mesh(name=mesh.name or file.stem, file=str(file), scale=mesh.scale)
-    for link, maker_link in zip(links, maker_links, strict=True):
-        for box in link.geoms:
-            box.group = 3
-        for geom in maker_link.geoms:
-            if geom.meshname and geom.group < 3:
-                link.add_geom(
-                    type=mujoco.mjtGeom.mjGEOM_MESH,
-                    meshname=geom.meshname,
-                    pos=geom.pos,
-                    quat=geom.quat,
-                    rgba=maker.material(geom.material).rgba if geom.material else geom.rgba,
-                    contype=0,
-                    conaffinity=0,
-                    density=0,
-                )
-
-
 def yaw_quat(yaw: float) -> tuple[float, float, float, float]:
     return (np.cos(yaw / 2), 0.0, 0.0, np.sin(yaw / 2))

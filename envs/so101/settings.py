@@ -16,6 +16,7 @@ WORKSPACE = [[-0.05, -0.13], [0.32, 0.22]]  # of the arm and the included tasks
 FPS_RANGE = (10, 60)
 _PHYSICS_RATE = 150  # steps in a second, at least
 MAKERS_TORQUE = 3.35  # N m, in arm.xml
+OUTLINE = "outline"  # as `meshes`
 type PerJoint[T] = Annotated[list[T], Len(6, 6)]
 type OneOrPerJoint[T] = T | PerJoint[T]
 Corner = Annotated[list[Annotated[float, within(-2, 2)]], Len(2, 2)]
@@ -146,7 +147,7 @@ class SO101Config(EnvConfig):
         default_factory=lambda: dict.fromkeys(("lighting", "colors", "mass", "friction"), 0.0)
     )
     meshes: str | None = None
-    """The maker's so101_new_calib.xml, to render the arm with its meshes. The physics stays the same."""
+    """Render the arm in its true shape: `outline`, or the maker's so101_new_calib.xml. The physics stays the same."""
     instruction: str | None = None
     """In place of the task's own."""
     desk: Annotated[dict[str, Any], KeysOf(Desk)] = field(default_factory=dict)

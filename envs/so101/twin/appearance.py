@@ -32,7 +32,7 @@ def measure_colors(scene: Scene, frames: Mapping[str, np.ndarray]) -> dict[str |
         classifier = classifier_for(scene, camera, clip, views, 4)
         for number in itertools.islice(scene.posed(), 0, None, _EVERY):
             frame, view = clip[number], views[number]
-            grey = scene.image(camera)
+            grey = scene.image(camera, number)
             agreed = np.where((classifier.label(frame) == view.labels) & ~is_servo[view.geoms], view.labels, 0)
             for label, found in ratios.items():
                 found.append(frame[agreed == label][::7] / np.maximum(grey[agreed == label][::7], 1))

@@ -21,6 +21,7 @@ class Camera:
     size: tuple[int, int]  # height and width
     on_gripper: bool
     lens: Lens = field(default_factory=Lens)
+    earlier: np.ndarray = field(default_factory=lambda: np.empty((0, 6)))  # its shift and turn before each knock
 
     @classmethod
     def of(cls, pose: CameraPose, size: tuple[int, int]) -> "Camera":
@@ -36,6 +37,13 @@ class Camera:
         """The logarithm of its focal length over a usual webcam's."""
         return float(np.log(self.focal / (_USUAL_FOCAL * max(self.size))))
 
+    def at(self, stand: int) -> "Camera":
+        """As it stood after so many knocks."""
+        if stand == len(self.earlier):
+            return self
+        shift, turn = np.split(self.earlier[stand], 2)
+        return replace(self, position=self.position + shift, axes=self.axes @ Rotation.from_rotvec(turn).as_matrix())
+
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (column, row) and the depth of points in the frame of the mount."""
         local = (points - self.position) @ self.axes
@@ -49,12 +57,13 @@ class Camera:
         return self.position + np.concatenate([across, -depth[..., None]], axis=-1) @ self.axes.T
 
     def moved(self, change: np.ndarray) -> "Camera":
-        """By a translation, a rotation vector, the logarithm of a zoom, more distortion, and a shift of the lens."""
+        """By a translation, a rotation vector, a zoom's logarithm, more distortion, the lens's shift, and `earlier`."""
         axes = self.axes @ Rotation.from_rotvec(change[3:6]).as_matrix()
-        right, down = (self.lens.shift + change[8:]).clip(-MOST_SHIFT, MOST_SHIFT).tolist()
+        right, down = (self.lens.shift + change[8:10]).clip(-MOST_SHIFT, MOST_SHIFT).tolist()
         lens = Lens(float(np.clip(self.lens.distortion + change[7], 0, MOST_DISTORTION)), (right, down))
         focal = self.focal * np.exp(change[6])
-        return replace(self, position=self.position + change[:3], axes=axes, focal=focal, lens=lens)
+        earlier = self.earlier + change[10:].reshape(-1, 6)
+        return replace(self, position=self.position + change[:3], axes=axes, focal=focal, lens=lens, earlier=earlier)
 
     def pose(self, table_height: float) -> CameraPose:
         position = self.position - (0, 0, 0 if self.on_gripper else table_height)

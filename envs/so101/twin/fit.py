@@ -18,7 +18,7 @@ from flowrl.data.agreement import possible_units
 from flowrl.data.dataset import Dataset
 from flowrl.data.recordings import camera_name
 from flowrl.envs.so101.env import SO101Env
-from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.settings import OUTLINE, SO101Config
 from flowrl.envs.so101.tasks.task_file import TaskFile, read_partial_task
 from flowrl.envs.so101.twin import appearance, files, pictures
 from flowrl.envs.so101.twin.inputs import read_motions
@@ -49,6 +49,7 @@ def fit_twin(
     `hints` may give the units, the meshes, and the cameras' mounts and rough poses.
     """
     began = time.perf_counter()
+    hints = replace(hints, meshes=hints.meshes or OUTLINE)
     task = read_partial_task(task_file)
     require(
         not (task.jointed or task.then or any(thing.start and thing.start.support for thing in task.objects.values())),
@@ -67,12 +68,12 @@ def fit_twin(
     env: dict[str, Any] = {
         "task": files.write_task(folder, task),
         "units": units,
-        "meshes": hints.meshes and str(assets.copy(Path(hints.meshes), folder / "arm")),
+        "meshes": OUTLINE if hints.meshes == OUTLINE else str(assets.copy(Path(str(hints.meshes)), folder / "arm")),
         **_cameras(found, dataset),
         "desk": _arm(found, servos) | _surroundings(found, colors.get(None), folder) | {"workspace": workspace(task)},
     }
     jaw_errors = [each.jaw_error for each in _replay(env, found, places, _FOR_THE_JAW) if each.jaw_error is not None]
-    env["desk"]["joint_offsets"][-1] = float(np.degrees(np.median(jaw_errors or [0])))
+    env["desk"]["joint_offsets"][-1] += float(np.degrees(np.median(jaw_errors or [0])))
     outcomes = _replay(env, found, places, len(motions))
     replays = [outcome.replay for outcome in outcomes if outcome.replay]
     if replays:

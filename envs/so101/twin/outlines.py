@@ -8,10 +8,10 @@ import numpy as np
 from flowrl.envs.so101.twin.pixels import Classifier
 from flowrl.envs.so101.twin.scene import ARM, FIRST_OBJECT, Poses, Scene, View
 
-_POINTS = 32  # on each outline, in each frame
-_JAW_POINTS = 3  # for a camera on the gripper, which sees the same jaws in every frame
-# In metres: our arm is made of boxes, the objects' sizes are given, and one may slip as it is grasped.
-_SHAPE_ERROR = {"arm": 0.008, "resting": 0.0005, "carried": 0.001}
+_POINTS = 64  # on each outline, in each frame
+_JAW_POINTS = 24  # for a camera on the gripper, which sees the same jaws in every frame
+# In metres: an arm has cables and play, the objects' sizes are given, and one may slip as it is grasped.
+_SHAPE_ERROR = {"arm": 0.001, "resting": 0.0005, "carried": 0.001}
 _TAPER = 0.2  # by which a container's wall may lean in from its rim
 _BLUR = 2  # pixels
 _POINT_WEIGHT = 0.05  # against the priors, since neighbouring points share their errors
@@ -35,7 +35,8 @@ class Edges:
         """From each point to its edge, along its normal."""
         origins, axes = _frames_in_the_mount(scene, self.camera, poses, self.moment, self.label, self.body)
         camera = scene.cameras[self.camera]
-        pixels, depth = camera.project(origins + np.einsum("pij,pj->pi", axes, self.local))
+        points = origins + np.einsum("pij,pj->pi", axes, self.local)
+        pixels, depth = scene.stands[self.camera].project(camera, points, scene.episodes[self.moment])
         inwards = np.where(self.label == ARM, scene.slimness, 0) * camera.focal / depth
         return (((pixels - self.target) * self.normal).sum(1) - inwards)[:, None]
 
@@ -79,7 +80,8 @@ def find_edges(
     body, moments, labels, places = (each.astype(int) for each in indices)
 
     origins, axes = _frames_in_the_mount(scene, camera, Poses(scene), moments, labels, body)
-    local = np.einsum("pij,pi->pj", axes, fitted.unproject(pixels, depth) - origins)
+    points = scene.stands[camera].unproject(fitted, pixels, depth, scene.episodes[moments])
+    local = np.einsum("pij,pi->pj", axes, points - origins)
     for name in scene.containers:
         own = labels == scene.label(name)
         shape_error[own] += _TAPER * (scene.arm.extents[name].half[2] - local[own, 2]).clip(0)
@@ -125,11 +127,12 @@ def _shifts_to_the_edge(
         return np.where((position > 0) & (position < 2 * reach), position, np.nan)
 
     # Video blurs an edge, and the classifier counts that blur as foreground. The steepest change nearby is unbiased.
-    classified = edge(classifier.probabilities(frame, rows, columns)[..., label])
+    rendered = view.labels[rows, columns]
+    classified = edge(classifier.probabilities(frame, rows, columns, classifier.among(rendered))[..., label])
     steepness = np.square(np.diff(frame[rows, columns].astype(np.float32), axis=1)).sum(-1) + 1e-3
     steepness *= np.abs(np.arange(2 * reach) - classified[:, None] + 0.5) < _BLUR
     sharpest = (steepness * np.arange(2 * reach)).sum(1) / np.where(np.isnan(classified), np.nan, steepness.sum(1))
-    return sharpest - edge(view.labels[rows, columns] == label)
+    return sharpest - edge(rendered == label)
 
 
 def _frames_in_the_mount(

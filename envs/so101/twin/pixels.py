@@ -41,10 +41,17 @@ class Classifier:
             self._seen &= self._colors[_bin(self._background)].argmax(-1) < FIRST_OBJECT
             self._changes = _histogram(_change_bin(frames, self._background[::_STRIDE, ::_STRIDE])[clear])
 
-    def probabilities(self, frame: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def among(self, labels: np.ndarray) -> np.ndarray:
+        """Which labels occur along the last axis, or are the background. One that is elsewhere may share a colour."""
+        kinds = np.arange(self._colors.shape[1])
+        return (labels[..., None] == kinds).any(-2, keepdims=True) | (kinds == BACKGROUND)
+
+    def probabilities(
+        self, frame: np.ndarray, rows: np.ndarray, columns: np.ndarray, among: np.ndarray | bool = True
+    ) -> np.ndarray:
         """Of each label, along a new last axis."""
         colors = frame[rows, columns]
-        likelihoods = self._colors[_bin(colors)]
+        likelihoods = self._colors[_bin(colors)] * among
         if self._background is not None and self._seen is not None:
             of_the_change = self._changes[_change_bin(colors, self._background[rows, columns])]
             likelihoods[..., BACKGROUND] = np.where(

@@ -35,7 +35,7 @@ def find_the_roll(scene: Scene, frames: Mapping[str, np.ndarray]) -> bool:
 
     scores = np.array([agreement(roll) for roll in _ROLLS])
     gain = scores.max() - agreement(scene.offsets[ROLL])
-    # A zero near the usual one is left to the outlines, since a real gripper is not quite our boxes.
+    # A zero near the usual one is left to the outlines, which place it more exactly.
     if not scene.expected_offsets[ROLL] and gain <= _CLEARLY_BETTER * np.ptp(scores):
         return False
     best = max(_ROLLS[scores.argmax()] + _FINE_ROLLS, key=agreement)

@@ -4,7 +4,7 @@ Everything here is in the frame of the arm's base, so the table is at the height
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from flowrl.envs.so101.tasks.task_file import TaskFile
 from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.grasps import at_the_grasp, between_the_jaws, find_carries, first_contact, guess_places
 from flowrl.envs.so101.twin.motion import Motion
+from flowrl.envs.so101.twin.stands import Stands
 from flowrl.envs.so101.units import arm_units
 
 BACKGROUND, ARM, FIRST_OBJECT = 0, 1, 2  # the labels of pixels
@@ -70,8 +71,9 @@ class Scene:
         self._share_zero = np.median([motion.angles[0] for motion in motions], axis=0) * (np.arange(6) == ROLL)
         self.lag = _USUAL_LAG * motions[0].fps  # steps by which the frames are older than the joint readings
         self.table_height = 0.0
-        self.slimness = 0.0  # metres by which the real arm's outline lies inside that of our boxes
+        self.slimness = 0.0  # metres by which the arm's edges in the frames lie inside its outline
         self.cameras: dict[str, Camera] = {}
+        self.stands: dict[str, Stands] = {}  # of each camera
         self.places = self.guessed_places()  # (episodes, objects, 3): x, y and yaw, or NaN where unknown
         self.slips = np.zeros_like(self.places)  # of a carried object: see `between_the_jaws`
         self.moments = [moment for episode in range(len(motions)) for moment in self._choose_moments(episode)]
@@ -176,11 +178,12 @@ class Scene:
         """Put the arm, the objects and the cameras as they were at each moment in turn, and yield its number."""
         model = self.arm.model
         data = self.arm.data
-        for name, camera in self.cameras.items():
-            model.camera(name).pos = camera.position
-            model.camera(name).fovy = camera.fovy
-            mujoco.mju_mat2Quat(model.camera(name).quat, camera.axes.ravel())
         for number, poses in enumerate(zip(*self.object_poses(self.link_poses()), strict=True)):
+            for name, camera in self.cameras.items():
+                stood = camera.at(self.stands[name].of_episodes[self.moments[number].episode])
+                model.camera(name).pos = stood.position
+                model.camera(name).fovy = stood.fovy
+                mujoco.mju_mat2Quat(model.camera(name).quat, stood.axes.ravel())
             for name, middle, axes in zip(self.names, *poses, strict=True):
                 self._put(name, middle, axes)
             data.qpos[:6] = self.angles(self.moments[number])
@@ -195,25 +198,27 @@ class Scene:
         mujoco.mju_mat2Quat(quat, axes.ravel())
         self.arm.set_pose(name, position, quat)
 
-    def view(self, camera: str) -> View:
-        """At the moment that was last posed."""
+    def view(self, camera: str, moment: int) -> View:
+        """The `moment` has to be the one that was last posed."""
         arm = self.arm
-        fitted = self.cameras[camera]
-        segment = functools.partial(arm.renderer.segment, arm.model, arm.data, camera)
-        geoms, depth = through_the_lens(segment, arm.model, camera, fitted.size, fitted.lens)
+        geoms, depth = self._as_filmed(
+            functools.partial(arm.renderer.segment, arm.model, arm.data, camera), camera, moment
+        )
         return View(self._labels[geoms], geoms, depth)
 
-    def image(self, camera: str) -> np.ndarray:
+    def image(self, camera: str, moment: int) -> np.ndarray:
         arm = self.arm
-        fitted = self.cameras[camera]
-
-        def render(*size: int) -> tuple[np.ndarray]:
-            return (arm.renderer.render(arm.model, arm.data, camera, *size),)
-
-        return through_the_lens(render, arm.model, camera, fitted.size, fitted.lens)[0]
+        return self._as_filmed(
+            lambda *size: (arm.renderer.render(arm.model, arm.data, camera, *size),), camera, moment
+        )[0]
 
     def views(self, camera: str) -> list[View]:
-        return [self.view(camera) for _ in self.posed()]
+        return [self.view(camera, moment) for moment in self.posed()]
+
+    def _as_filmed(self, render: Callable[..., tuple[np.ndarray, ...]], camera: str, moment: int) -> list[np.ndarray]:
+        fitted = self.cameras[camera]
+        images = through_the_lens(render, self.arm.model, camera, fitted.size, fitted.lens)
+        return [self.stands[camera].warped(image, self.moments[moment].episode) for image in images]
 
 
 class Poses:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -76,7 +77,7 @@ def find_fixed_camera(scene: Scene, footage: Footage) -> Camera:
             minimize(mismatch, view, method="Nelder-Mead", options=each).x
             for view, each in zip(best, options, strict=True)
         ]
-    return _orbit(views[0], middle, size)
+    return replace(_orbit(views[0], middle, size), earlier=footage.stands.first_guess())
 
 
 def _directions(flow: np.ndarray) -> np.ndarray:

@@ -38,18 +38,20 @@ def sightings(scene: Scene, frames: Mapping[str, np.ndarray], classifiers: Mappi
                 region = view.labels == label
                 if region.sum() >= _SMALLEST:
                     close = max(_CLOSE_PIXELS, _CLOSE_METRES * fitted.focal / np.median(view.depth[region]))
-                    share, offset = _match(frame, region, label, classifier, round(_SEARCH * close))
+                    share, offset = _match(frame, view.labels, label, classifier, round(_SEARCH * close))
                     rows.append((camera, moment.episode, label - ARM - 1, is_resting, share, offset <= close))
     seen = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     return seen.assign(is_found=seen.is_close & (seen.share > _OF_ITS_COLOURS))
 
 
 def _match(
-    frame: np.ndarray, region: np.ndarray, label: int, classifier: Classifier, reach: int
+    frame: np.ndarray, labels: np.ndarray, label: int, classifier: Classifier, reach: int
 ) -> tuple[float, float]:
+    region = labels == label
     left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
     rows, columns = np.mgrid[top - reach : top + height + reach, left - reach : left + width + reach]
-    chances = classifier.probabilities(frame, rows.clip(0, frame.shape[0] - 1), columns.clip(0, frame.shape[1] - 1))
+    window = rows.clip(0, frame.shape[0] - 1), columns.clip(0, frame.shape[1] - 1)
+    chances = classifier.probabilities(frame, *window, classifier.among(labels[window].ravel()))
     template = region[top : top + height, left : left + width].astype(np.float32)
     shares = cv2.matchTemplate(chances[..., label].astype(np.float32), template / template.sum(), cv2.TM_CCORR)
     distances = np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1])

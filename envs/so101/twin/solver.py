@@ -9,14 +9,15 @@ from scipy import sparse
 
 from flowrl.envs.so101.twin.scene import Poses, Scene
 
-# The unknowns, in order: four joint zeros, the frames' lag, the readings' stretch, the table's height and the arm's
+# The unknowns, in order: five joint zeros, the frames' lag, the readings' stretch, the table's height and the arm's
 # slimness; then those of each camera; then three for each place, and for each slip.
-# Pan's zero turns the whole desk, so it cannot be seen, and the jaw's is found from the replays.
-_ZEROS = slice(1, 5)
-_SHARED = 8
-_MOVE_THE_ARM = 6  # the first so many
-_SHARED_PRIOR = np.array([*np.radians([5] * 4), 3, 0.7, 0.02, 0.003])  # standard deviations
+# Pan's zero turns the whole desk, so it cannot be seen.
+_ZEROS = slice(1, 6)
+_SHARED = 9
+_MOVE_THE_ARM = 7  # the first so many
+_SHARED_PRIOR = np.array([*np.radians([5] * 5), 3, 0.7, 0.02, 0.003])  # standard deviations
 _CAMERA_PRIOR = np.array([0.15] * 3 + [0.1] * 3 + [0.3, 0.15, 0.015, 0.015])  # for its pose, it only keeps a step short
+_KNOCK_PRIOR = np.array([0.003] * 3 + [0.1] * 3)
 _PLACE_PRIOR = np.array([0.02, 0.02, 0.5])
 _SLIP_PRIOR = np.array([0.006, 0.004, 0.15])
 _PROBE = 1e-3  # for derivatives, in units of those
@@ -41,14 +42,17 @@ class Evidence(Protocol):
         """Of points whose residuals have these squared lengths."""
 
 
-def improve(scene: Scene, evidence: Sequence[Evidence], free: Free = "all") -> float:
-    """Returns the standard deviation of a typical place. A held-out recording moves nothing but its own objects."""
+def improve(scene: Scene, evidence: Sequence[Evidence], free: Free = "all") -> np.ndarray:
+    """Returns each place's standard deviation. A held-out recording moves nothing but its own objects."""
     of_objects = np.repeat([_PLACE_PRIOR, _SLIP_PRIOR], scene.places.size // 3, axis=0).ravel()
-    scales = np.concatenate([_SHARED_PRIOR, *[_CAMERA_PRIOR] * len(scene.cameras), of_objects])
+    of_cameras = [np.append(_CAMERA_PRIOR, np.tile(_KNOCK_PRIOR, len(each.earlier))) for each in scene.cameras.values()]
+    scales = np.concatenate([_SHARED_PRIOR, *of_cameras, of_objects])
     dense = len(scales) - len(of_objects)
     of_a_camera = np.isin(np.arange(len(scales)), range(_SHARED, dense))
     of_a_place = np.arange(len(scales)) >= dense
-    is_free = {"all": np.ones_like(of_a_place), "cameras": of_a_camera, "places": of_a_place}[free]
+    of_a_knock = np.zeros_like(of_a_place)
+    of_a_knock[of_a_camera] = np.concatenate([np.arange(len(each)) >= len(_CAMERA_PRIOR) for each in of_cameras])
+    is_free = {"all": np.ones_like(of_a_place), "cameras": of_a_camera, "places": of_a_place | of_a_knock}[free]
     poses = Poses(scene)
     now = [each.residuals(scene, poses) for each in evidence]
 
@@ -81,8 +85,8 @@ def improve(scene: Scene, evidence: Sequence[Evidence], free: Free = "all") -> f
             gradient += jacobian.T @ (weights * residuals.ravel())
         step = -np.linalg.solve(normal_matrix, gradient)
     _move(scene, step * scales * is_free)
-    variances = (np.diag(np.linalg.inv(normal_matrix)) * scales**2)[dense:][: scene.places.size].reshape(-1, 3)
-    return float(np.sqrt(np.quantile(variances[:, :2].sum(1), 0.25)))
+    variances = (np.diag(np.linalg.inv(normal_matrix)) * scales**2)[dense:][: scene.places.size]
+    return np.sqrt(variances.reshape(scene.places.shape)[..., :2].sum(-1))
 
 
 def _jacobian(scene: Scene, evidence: Evidence, slopes: np.ndarray, unknowns: int) -> sparse.csr_array:
@@ -99,17 +103,22 @@ def _jacobian(scene: Scene, evidence: Evidence, slopes: np.ndarray, unknowns: in
 def _from_the_prior(scene: Scene) -> np.ndarray:
     zeros = (scene.offsets - scene.expected_offsets)[_ZEROS]
     shared = *zeros, scene.lag, scene.stretch, scene.table_height, scene.slimness
-    cameras = ([0] * 6 + [each.zoom, each.lens.distortion, *each.lens.shift] for each in scene.cameras.values())
+    cameras = (
+        [0] * 6 + [each.zoom, each.lens.distortion, *each.lens.shift, *each.earlier.flat]
+        for each in scene.cameras.values()
+    )
     return np.concatenate([shared, *cameras, np.zeros(scene.places.size), scene.slips.ravel()])
 
 
 def _move(scene: Scene, change: np.ndarray) -> None:
-    shared, cameras, places = np.split(change, [_SHARED, _SHARED + len(_CAMERA_PRIOR) * len(scene.cameras)])
-    scene.offsets = scene.offsets + np.pad(shared[:4], 1)
-    scene.lag += shared[4]
-    scene.stretch += shared[5] * scene.doubts_units
-    scene.table_height += shared[6]
-    scene.slimness += shared[7]
-    by_camera = zip(scene.cameras.items(), cameras.reshape(len(scene.cameras), -1), strict=True)
+    sizes = [_SHARED, *(len(_CAMERA_PRIOR) + each.earlier.size for each in scene.cameras.values())]
+    shared, *cameras, places = np.split(change, np.cumsum(sizes))
+    *zeros, lag, stretch, table_height, slimness = shared
+    scene.offsets = scene.offsets + np.array([0, *zeros])
+    scene.lag += lag
+    scene.stretch += stretch * scene.doubts_units
+    scene.table_height += table_height
+    scene.slimness += slimness
+    by_camera = zip(scene.cameras.items(), cameras, strict=True)
     scene.cameras = {name: camera.moved(own) for (name, camera), own in by_camera}
     scene.places, scene.slips = np.stack([scene.places, scene.slips]) + places.reshape(2, *scene.places.shape)

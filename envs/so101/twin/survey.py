@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -56,12 +56,16 @@ class Survey:
         self._colors = {
             name: np.array(thing.rgba[:3]) for name, thing in task.objects.items() if "color" in thing.model_fields_set
         }
-        self.frames = {name: each.frames for name, each in (footage | self._fixed).items()}
-        self.uncertainty = np.inf
-        """Of where the objects are, in metres."""
+        footage |= self._fixed
+        self.frames = {name: each.frames for name, each in footage.items()}
+        self.uncertainty = np.full(scene.places.shape[:2], np.inf)
+        """Of where each object is in each episode, in metres."""
         self.scene = scene
         scene.arm = _stage(task, poses, meshes)
-        scene.cameras = {name: Camera.of(pose, self.frames[name].shape[1:3]) for name, pose in poses.items()}
+        for name, each in footage.items():
+            scene.stands[name] = each.stands
+            camera = Camera.of(poses[name], each.frames.shape[1:3])
+            scene.cameras[name] = replace(camera, earlier=each.stands.first_guess())
         self.symmetries = np.array([symmetry(task.objects[name], scene.arm.extents[name].half) for name in scene.names])
 
     def find_the_cameras(self) -> None:

@@ -82,7 +82,7 @@ def _of_the_objects(survey: Survey, is_shown: np.ndarray) -> list[str]:
     misses = Aims(scene, held_out=True).residuals(scene, Poses(scene))
     if len(misses) and np.abs(np.median(misses, axis=0)).max() > _WORST_AIM:
         return ["The jaws would close beside what they grasp. Check that object's size, and env.units."]
-    if len(misses) and survey.uncertainty > _LEAST_CERTAIN:
+    if len(misses) and survey.uncertainty.min() > _LEAST_CERTAIN:
         return [
             f"The frames leave the objects' places open by {1000 * survey.uncertainty:.0f} mm. Record more episodes, "
             "with the camera nearer, or with another camera."
