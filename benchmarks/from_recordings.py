@@ -1,8 +1,9 @@
 """From an owner's recordings alone to a better policy at their desk, which flowrl never sees."""
 
+import functools
 import json
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,15 @@ from flowrl.base.rates import paired_test
 from flowrl.config import build, cli
 from flowrl.data.recordings import open_dataset, read_trajectories
 from flowrl.envs.so101.cameras import CameraPose
-from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import yaw_matrix
 from flowrl.envs.so101.twin.motion import top_speed
+from flowrl.envs.so101.units import arm_units
 from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
 from hidden_desk import draw_desk, record
 from runner import TEST_SEED, Bench, Result, cost, figures, on_test_seeds, percent, summary_of
+from untidy_desk import UntidyArm, UntidyDesk
 
 RECORDINGS = 30
 PAN_AXIS = np.array([0.0388353, 0, 0])
@@ -59,19 +61,33 @@ SIZES = {
 
 
 def from_recordings(
-    bench: Bench, seed: int = 1, size: str = "small", episodes: int = 100, fit_only: bool = False
+    bench: Bench,
+    seed: int = 21,
+    size: str = "small",
+    episodes: int = 100,
+    tidy: bool = False,
+    tolerance: float = 0.005,
+    fit_only: bool = False,
+    no_replay_clone: bool = False,
 ) -> Result:
-    """The seed draws the desk. The size `real` has SmolVLA's backbone, frozen."""
-    world = draw_desk(seed, bench.folder / "desk")
+    """The seed draws the desk. The size `real` has SmolVLA's backbone, frozen.
+
+    A --tidy desk shares its rendering with the twin, and has no failed recordings.
+    """
+    desk = None if tidy else UntidyDesk(seed, bench.folder / "desk", RECORDINGS)
+    world = desk.world if desk else draw_desk(seed, bench.folder / "desk")
     recordings = bench.folder / "recordings"
+    if desk and not recordings.exists():
+        desk.save(recordings, videos=True)
     if not recordings.exists():
         record(world, seed, RECORDINGS, recordings)
-    twin = bench.flowrl("match", "twin", f"dataset={recordings}", f"task={bench.folder / 'desk/owner.yaml'}")
-    result = {"seed": seed, "fit": fit_errors(world, twin)}
-    return result if fit_only else result | learn(bench, world, size, seed, episodes)
+    task = bench.folder / "desk/owner.yaml"
+    twin = bench.flowrl("match", "twin", f"dataset={recordings}", f"task={task}", f"tolerance={tolerance}")
+    result = {"seed": seed, "looks": desk and desk.looks, "fit": fit_errors(world, twin)}
+    return result if fit_only else result | learn(bench, desk, size, seed, episodes, not no_replay_clone)
 
 
-def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int) -> dict[str, Any]:
+def learn(bench: Bench, desk: UntidyDesk | None, size: str, seed: int, count: int, replay_clone: bool) -> Result:
     kind = SIZES[size]
     suffix = "" if size == "small" else f"_{size}"
     recordings = bench.folder / "recordings"
@@ -83,24 +99,25 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int)
     run = bench.flowrl("train", f"run{suffix}", *twin, *training)
     cap, limits = as_the_card_says(bench.folder / "twin")
     unlimited = (cap, "env.limits.table_force=null", "env.limits.joint_speed=null")  # which favours the alternatives
+    play = functools.partial(at_the_desk, bench, untidy=desk)
     played = {
-        "after": at_the_desk(bench, f"after{suffix}", run, count, cap, *limits, hold=5),
-        "before": at_the_desk(bench, f"before{suffix}", start, count, *unlimited),
-        "zero_noise": at_the_desk(bench, f"zero_noise{suffix}", start, count, *unlimited, zero_noise=True),
+        "after": play(f"after{suffix}", run, count, cap, *limits, hold=5),
+        "before": play(f"before{suffix}", start, count, *unlimited),
+        "zero_noise": play(f"zero_noise{suffix}", start, count, *unlimited, zero_noise=True),
     }
-    going_on = [f"backbone={start}"] if size == "small" else []
-    mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
-    played["replay_clone"] = at_the_desk(bench, f"replays{suffix}", mixed, count, *unlimited)
+    if replay_clone:
+        going_on = [f"backbone={start}"] if size == "small" else []
+        mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
+        played["replay_clone"] = play(f"replays{suffix}", mixed, count, *unlimited)
 
     summary = summary_of(run)
-    units = SO101Env(**world).units
+    dataset = open_dataset(str(recordings), "dataset")
     speeds = [
-        top_speed(units.to_radians(log.states), 30)
-        for log in read_trajectories(open_dataset(str(recordings), "dataset"))
+        top_speed(arm_units("degrees").to_radians(log.states), round(dataset.fps)) for log in read_trajectories(dataset)
     ]
     return {
         "size": size,
-        **{name: percent(played[name]["outcomes"]) for name in ("before", "after", "zero_noise", "replay_clone")},
+        **{name: percent(each["outcomes"]) for name, each in played.items()},
         "at_the_desk": {name: figures(each["outcomes"]) for name, each in played.items()},
         "paired": paired_test(played["after"]["outcomes"], played["before"]["outcomes"]).as_dict(),
         "in_the_twin": {"before": summary["baseline"], "after": summary["final"], "history": summary["history"]},
@@ -113,7 +130,7 @@ def learn(bench: Bench, world: dict[str, Any], size: str, seed: int, count: int)
     }
 
 
-def through_lerobot_rollout(bench: Bench, seed: int = 1, episodes: int = 60) -> Result:
+def through_lerobot_rollout(bench: Bench, seed: int = 21, episodes: int = 60) -> Result:
     """After `from_recordings`, with its --dir: the card's rate in the twin, and that of the card's own command."""
     test = (*on_test_seeds(episodes), "eval.zero_noise=false", "env.workers=0")
     export = bench.flowrl("export", "export", f"policy.path={bench.folder / 'run'}", *test)
@@ -133,7 +150,7 @@ def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
     """No recording shows the pan joint's zero, so a fixed camera is also compared with the desk turned by that."""
     fitted, found = yaml.safe_load((twin / "env/twin.yaml").read_text()), json.loads((twin / "match.json").read_text())
     turn, cameras = yaw_matrix(np.radians(world["desk"]["joint_offsets"][0])), {}
-    for name in world["cameras"]:
+    for name in fitted["cameras"]:
         true, ours = CameraPose(**world["camera_poses"][name]), CameraPose(**fitted["camera_poses"][name])
 
         def errors(position: np.ndarray, axes: np.ndarray, ours: CameraPose = ours) -> dict[str, float]:
@@ -157,7 +174,14 @@ def fit_errors(world: dict[str, Any], twin: Path) -> dict[str, Any]:
 
 
 def at_the_desk(
-    bench: Bench, name: str, policy: Path, count: int, *settings: str, zero_noise: bool = False, hold: float = 0
+    bench: Bench,
+    name: str,
+    policy: Path,
+    count: int,
+    *settings: str,
+    zero_noise: bool = False,
+    hold: float = 0,
+    untidy: UntidyDesk | None = None,
 ) -> dict[str, Any]:
     """Each episode's outcome and strain. Nothing stops the arm, but a success counts only within any limits.
 
@@ -168,7 +192,8 @@ def at_the_desk(
     def play() -> dict[str, Any]:
         desk = [f"--config-dir={bench.folder / 'desk'}", "env=desk", "env.batch=20", *settings, *bench.machine]
         config = cli.parse("eval", [*desk, f"policy.path={policy}"])
-        with build.pool(config.env) as pool:
+        env = replace(config.env, workers=0) if untidy else config.env  # its renderer cannot be sent to a worker
+        with build.pool(env, untidy and functools.partial(UntidyArm.make, untidy, env)) as pool:
             adapter = build.adapter(config.policy, pool.spec)
             stock = StockPolicy.of(adapter)
             actor = StockActor(stock, adapter, zero_noise) if stock.in_fp32 else FlowActor.of(adapter, zero_noise)

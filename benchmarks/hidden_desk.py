@@ -78,8 +78,12 @@ def draw_desk(seed: int, folder: Path, frame: list[int] = FRAME) -> dict[str, An
     }
     world = {"task": str(folder / "task.yaml"), "image_size": frame, "meshes": str(folder / "arm/so101_new_calib.xml")}
     world |= {"cameras": list(cameras), "camera_poses": cameras, "desk": desk}
-    (folder / "env/desk.yaml").write_text(json.dumps({"defaults": ["so101_pick", "_self_"]} | world, indent=2))
+    save_as_env(world, folder)
     return world
+
+
+def save_as_env(world: dict[str, Any], folder: Path) -> None:
+    (folder / "env/desk.yaml").write_text(json.dumps({"defaults": ["so101_pick", "_self_"]} | world, indent=2))
 
 
 def _copy_meshes(folder: Path) -> None:

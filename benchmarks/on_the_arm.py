@@ -87,7 +87,7 @@ def on_the_arm(
 
 
 def attempts_in_the_twin(bench: Bench, seed: int = 1, episodes: int = 100) -> Result:
-    """After `from_recordings`, with its --dir: the same coaching, with the clone's attempts labelled by the teacher."""
+    """After `from_recordings --tidy`, with its --dir: the same coaching, with the clone's attempts labelled too."""
     attempts = bench.folder / "uncorrected_attempts"
     start = bench.folder / "start"
     if not attempts.exists():

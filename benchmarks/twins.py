@@ -28,13 +28,17 @@ _WORK_SPACE = np.mgrid[0.13:0.27:8j, -0.17:0.17:12j, 0:0.05:2j].reshape(3, -1).T
 _NEAREST = 0.05  # metres from a camera
 
 
-def twins(bench: Bench, first: int = 10, desks: int = 10, recordings: int = 30, videos: bool = False) -> Result:
+def twins(
+    bench: Bench, first: int = 20, desks: int = 10, recordings: int = 30, videos: bool = False, width: int = 320
+) -> Result:
     """Only the frames that the fit asks for are rendered, as JPEG.
 
     --videos records every frame as H.264, which takes ten times as long, and runs the command itself.
     """
     found = [
-        bench.remember(f"desk_{seed}", functools.partial(_match, bench.folder / str(seed), seed, recordings, videos))
+        bench.remember(
+            f"desk_{seed}", functools.partial(_match, bench.folder / str(seed), seed, recordings, videos, width)
+        )
         for seed in range(first, first + desks)
     ]
     verdicts = [each["verdict"] for each in found]
@@ -59,8 +63,8 @@ class RenderedOnDemand(Dataset):
         return np.stack([cv2.imdecode(each, cv2.IMREAD_COLOR) for each in compressed])
 
 
-def _match(folder: Path, seed: int, count: int, videos: bool) -> dict[str, Any]:
-    desk = UntidyDesk(seed, folder / "desk", count)
+def _match(folder: Path, seed: int, count: int, videos: bool, width: int) -> dict[str, Any]:
+    desk = UntidyDesk(seed, folder / "desk", count, width)
     recordings, task, twin = folder / "recordings", folder / "desk/owner.yaml", folder / "twin"
     if not recordings.exists():
         desk.save(recordings, videos)
@@ -69,14 +73,19 @@ def _match(folder: Path, seed: int, count: int, videos: bool) -> dict[str, Any]:
         report = json.loads((twin / "match.json").read_text())
     else:
         twin.mkdir(exist_ok=True)
-        report = fit_twin(RenderedOnDemand(recordings, desk), str(task), SO101Config(), 50, twin, twin).as_dict()
-    result = {"seed": seed, "looks": desk.looks} | {name: report[name] for name in ("misfits", "seconds", "cameras")}
+        report = fit_twin(
+            RenderedOnDemand(recordings, desk), str(task), SO101Config(), 50, RIGHT_MM / 1000, twin, twin
+        ).as_dict()
+    result = {"seed": seed, "looks": desk.looks} | {
+        name: report[name] for name in ("misfits", "seconds", "cameras", "uncertainty")
+    }
     if report["misfits"]:
         return result | {"verdict": "refused"}
 
     fitted = yaml.safe_load((twin / "env/twin.yaml").read_text())
     replays = {each["episode"]: each["places"] for each in json.loads((twin / "replays.json").read_text())["episodes"]}
-    pixels = {name: pixel_error(desk, name, CameraPose(**pose)) for name, pose in fitted["camera_poses"].items()}
+    poses = fitted["camera_poses"]
+    pixels = {name: pixel_error(desk, name, CameraPose(**pose)) * 320 / width for name, pose in poses.items()}
     millimetres = object_errors(desk, replays)
     failures = sum(not desk.takes[episode].success for episode in replays)
     is_right = max(millimetres.values()) <= RIGHT_MM and max(pixels.values()) <= RIGHT_PIXELS and not failures

@@ -3,10 +3,12 @@
 import copy
 import functools
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import mujoco
 import numpy as np
 from PIL import Image
@@ -15,7 +17,8 @@ from tqdm import tqdm
 import untidy_scene
 from flowrl.envs.rendering import Renderer
 from flowrl.envs.so101.env import SO101Env
-from hidden_desk import INSTRUCTION, MISHAPS, Person, draw_desk, new_dataset
+from flowrl.envs.so101.settings import SO101Config
+from hidden_desk import INSTRUCTION, MISHAPS, Person, draw_desk, new_dataset, save_as_env
 from webcam import Webcam
 
 _FAILURES = 0.2  # of the recordings
@@ -41,6 +44,7 @@ class UntidyDesk:
         self.world = draw_desk(seed, folder)
         self.looks = _draw_looks(rng, recordings)
         task = _untidy(self.world, self.looks, folder, rng)
+        save_as_env(self.world, folder)
         self.takes = _record(self.world, recordings, rng)
 
         poses = self.world["camera_poses"]
@@ -71,12 +75,25 @@ class UntidyDesk:
         return self.cameras[camera].develop(now, before, 15 * episode + step / self.looks["fps"])
 
     def pose(self, episode: int, step: int) -> None:
-        take, data = self.takes[episode], self.data
-        data.qpos[:] = *take.angles[step], *take.angles[min(step + 3, len(take.angles) - 1)]  # the leader is ahead
+        take = self.takes[episode]
+        leader = take.angles[min(step + 3, len(take.angles) - 1)]  # it is ahead
         gone = step / self.looks["fps"] / _HAND_LEAVES + episode % 2  # in every other recording it has left already
         hand = take.poses["block"][0, :3] + (0, 0, 0.03) + gone**2 * np.array([0.4, 0, 0.2])
-        data.mocap_pos[:] = hand, *(poses[step, :3] for poses in take.poses.values()), *self._clutter[episode]
-        data.mocap_quat[1:3] = [poses[step, 3:] for poses in take.poses.values()]
+        self._arrange(episode, take.angles[step], leader, hand, [poses[step] for poses in take.poses.values()])
+
+    def live(self, arm: mujoco.MjData, camera: str, seconds: float) -> np.ndarray:
+        """What a camera shows of a simulated `arm`, after the recordings. The leader rests, and the hand is gone."""
+        self._arrange(len(self.takes) - 1, arm.qpos[:6], self.takes[0].angles[0], np.full(3, 9), _poses_in(arm))
+        pinhole = self._renderer.render(self.model, self.data, camera, *self.cameras[camera].canvas)
+        return self.cameras[camera].develop(pinhole, pinhole, seconds)
+
+    def _arrange(
+        self, episode: int, angles: np.ndarray, leader: np.ndarray, hand: np.ndarray, poses: list[np.ndarray]
+    ) -> None:
+        data = self.data
+        data.qpos[:] = *angles, *leader
+        data.mocap_pos[:] = hand, *(pose[:3] for pose in poses), *self._clutter[episode]
+        data.mocap_quat[1:3] = [pose[3:] for pose in poses]
         for name, camera in (
             self._before_the_knock if episode < self.looks["knocked_before"] else self.cameras
         ).items():
@@ -98,6 +115,31 @@ class UntidyDesk:
                     images = {f"observation.images.{name}": self.frame(episode, step, name) for name in sizes}
                     dataset.add_frame(images | {"observation.state": state, "action": action, "task": INSTRUCTION})
                 dataset.save_episode()
+
+
+class UntidyArm(SO101Env):
+    """The arm at that desk, seen by its cameras, for a policy to be scored on."""
+
+    @classmethod
+    def make(cls, desk: UntidyDesk, settings: SO101Config) -> gymnasium.Env:
+        env = cls(
+            settings.task,
+            cameras=list(desk.cameras),
+            camera_poses=settings.camera_poses,
+            desk=settings.desk,
+            limits=settings.limits,
+        )
+        env._pictures = desk
+        return gymnasium.wrappers.TimeLimit(env, env.definition.steps)
+
+    def _render(self, sizes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+        shown = self._as_the_cameras_show_it()
+        seconds = 15 * (self.np_random_seed % 1000) + self.data.time
+        return {name: self._pictures.live(shown, name, seconds) for name in sizes}
+
+
+def _poses_in(data: mujoco.MjData) -> list[np.ndarray]:
+    return [np.append(body.xpos, body.xquat) for body in map(data.body, ("block", "box"))]
 
 
 def _draw_looks(rng: np.random.Generator, recordings: int) -> dict[str, Any]:
@@ -124,6 +166,7 @@ def _untidy(world: dict[str, Any], looks: dict[str, Any], folder: Path, rng: np.
     """Changes the `world` and its files. Returns its task."""
     desk = world["desk"]
     desk["fps"] = looks["fps"]
+    desk["camera_lag"] = looks["lag"]
     desk["delay"] = round(desk["delay"] * looks["fps"] / 30)
     desk["joint_offsets"][4] += looks["roll_zero"]
     desk["first_pose"][4] -= looks["roll_zero"]
@@ -155,8 +198,7 @@ def _record(world: dict[str, Any], count: int, rng: np.random.Generator) -> list
             person.put_the_block_in_the_box(rng.choice(MISHAPS) if fails else None)
         rows, observation = [], env.reset(seed=start)[0]
         for action in person.actions:
-            poses = (np.append(body.xpos, body.xquat) for body in map(env.data.body, ("block", "box")))
-            rows.append((observation["agent_pos"], env.data.qpos[:6].copy(), *poses))
+            rows.append((observation["agent_pos"], env.data.qpos[:6].copy(), *_poses_in(env.data)))
             observation = env.step(action)[0]
         states, angles, block, box = map(np.array, zip(*rows, strict=True))
         takes.append(Take(states, np.array(person.actions), angles, {"block": block, "box": box}, not fails))

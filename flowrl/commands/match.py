@@ -20,7 +20,7 @@ def run(config: MatchConfig) -> Match | TwinReport:
     if config.task:
         folder = fresh_folder(config.dir, "outputs", "twin").resolve()
         with staged(folder) as partial:
-            twin = fit_twin(dataset, config.task, env, config.episodes, partial, folder)
+            twin = fit_twin(dataset, config.task, env, config.episodes, config.tolerance, partial, folder)
             write_atomically(partial / "match.json", twin.as_dict())
         print(twin)
         require(not twin.misfits, f"{' '.join(twin.misfits)} No env was written, so use another dir for that.")

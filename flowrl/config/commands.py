@@ -225,6 +225,8 @@ class MatchConfig(_Writes):
     """A YAML file with the objects' sizes and the goal. With it, a twin is fitted."""
     episodes: Size = 60
     """The most recordings that a twin is fitted to."""
+    tolerance: Annotated[float, within(0.001, 0.1)] = 0.005
+    """A twin whose objects may be further off is refused. In metres."""
     episode: Annotated[int, within(0, 10**9)] = 0
     """Without task: the recording to compare the env with."""
     frame: Annotated[int | None, within(0, 10**9)] = None

@@ -40,7 +40,7 @@ BRIEF = "train.iterations=1 train.episodes=6 env.batch=6"
 CASES = {  # the flags, and where the result has the costs of a run, which are its own and no other's
     "recipes": ("--recipe=classifier", "cost"),
     "full_size": ("--episodes=2 --clone=users --rtc", "coach"),
-    "from_recordings": ("--episodes=1", "cost"),
+    "from_recordings": ("--episodes=1 --tidy --seed=1 --tolerance=0.05", "cost"),
     "pick": ("--moved", "coach"),
     "pick_real": ("--episodes=2", "cost"),
     "lora": ("--episodes=2", "lora"),

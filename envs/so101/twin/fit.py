@@ -34,15 +34,17 @@ from flowrl.simulation import assets
 log = logging.getLogger(__name__)
 _TABLE_FORCE = 3.0  # newtons
 _FOR_THE_JAW = 6  # recordings
-# What a fit leaves uncertain, as `Randomization` has it. Recordings do not show mass or friction.
-_UNCERTAIN = {"lighting": 0.25, "colors": 0.12, "image_color": 0.12, "textures": 0.15, "distractors": 4}
-_UNCERTAIN |= {"mass": 0.5, "friction": 0.3, "object_size": 0.04, "servo_gains": 0.15}
-_UNCERTAIN |= {"camera_position": 0.008, "wrist_camera_position": 0.003, "camera_angle": 1.0, "camera_fovy": 1.0}
-_UNCERTAIN |= {"joint_offsets": 0.75}
+# As `Randomization` has them. Recordings do not show mass or friction, and the light will change.
+_VARYING = {"lighting": 0.25, "colors": 0.12, "image_color": 0.12, "textures": 0.15, "distractors": 4}
+_VARYING |= {"mass": 0.5, "friction": 0.3, "object_size": 0.04, "servo_gains": 0.15}
+# For each millimetre by which the fit is uncertain.
+_GEOMETRY = {"camera_position": 0.0012, "wrist_camera_position": 0.0006, "camera_angle": 0.16, "camera_fovy": 0.16}
+_GEOMETRY |= {"joint_offsets": 0.16}
+_MILLIMETRES = (2.5, 15)  # at least, since a real arm has play that no fit shows, and at most
 
 
 def fit_twin(
-    dataset: Dataset, task_file: str, hints: SO101Config, episodes: int, folder: Path, home: Path
+    dataset: Dataset, task_file: str, hints: SO101Config, episodes: int, tolerance: float, folder: Path, home: Path
 ) -> TwinReport:
     """Write it to `folder`, from where it will move to `home`. A twin that does not fit gets only its pictures.
 
@@ -61,7 +63,7 @@ def fit_twin(
     log.info("Fitting the servos.")
     servos = fit_servos(motions)
 
-    verdict = judge(found)
+    verdict = judge(found, tolerance)
     colors = appearance.measure_colors(found.scene, found.frames)
     places = first_places(found, verdict.is_shown | bool(verdict.misfits))  # a misfit is still pictured
     task = complete_task(task, motions, places, colors)
@@ -84,7 +86,8 @@ def fit_twin(
         "table_force": _TABLE_FORCE,
     }
     env["desk"]["max_relative_target"] = cap_needed(needed).tolist()
-    env["randomize"] = _UNCERTAIN
+    millimetres = float(np.clip(1000 * verdict.uncertainty, *_MILLIMETRES))
+    env["randomize"] = _VARYING | {name: millimetres * spread for name, spread in _GEOMETRY.items()}
     pictures.cameras(found, SO101Env(**files.without_variation(env))).save(folder / "cameras.png")
     pictures.servos(servos, motions[0].fps, folder / "servos.png")
 
@@ -99,6 +102,7 @@ def fit_twin(
         not_replayed=dict(failures),
         replay_episodes=sum(outcome.tries for outcome in outcomes),
         cameras=verdict.cameras,
+        uncertainty=verdict.uncertainty,
         servo_error=servos.rms_error,
         units=units,
         limits=env["limits"],

@@ -19,6 +19,7 @@ class TwinReport(Result):
     not_replayed: dict[str, list[int]]  # episodes, by cause
     replay_episodes: int  # that were simulated, with the retries
     cameras: dict[str, CameraFit]
+    uncertainty: float  # metres by which the objects may be off
     servo_error: dict[str, float]  # rms degrees, by joint
     units: str
     limits: dict[str, float]
@@ -33,6 +34,7 @@ class TwinReport(Result):
         worst = max(self.servo_error, key=self.servo_error.__getitem__)
         lines = [f"Camera {name}: {_describe(fit)}" for name, fit in self.cameras.items()]
         lines += [
+            f"The objects' places are certain to about {1000 * self.uncertainty:.1f} mm.",
             f"Servos: a delay of {desk['delay']} steps; the largest error is "
             f"{self.servo_error[worst]:.2f} degrees rms, in {worst}.",
             f"Joint zeros: {', '.join(f'{angle:+.1f}' for angle in desk['joint_offsets'])} degrees. The table is "

@@ -1,5 +1,6 @@
 """Whether a scene is right: by the recordings that were held out, and by regions, where the fit used outlines."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,9 @@ _OF_EACH_KIND = 0.6
 _ENOUGH = 6  # sightings, to judge a kind by
 _OF_THE_FLOW = 0.15  # shadows and objects have their share
 _SHOWN = 0.75  # of the recordings in which an object is expected
-_LEAST_CERTAIN = 0.006  # metres
+# How many of the fit's standard deviations an object may be off. Fixed cameras see depth weakly.
+_DEVIATIONS_WITH_A_WRIST_CAMERA = 2
+_DEVIATIONS_WITHOUT = 3.5
 _WORST_AIM = 5  # times what a habit explains
 
 
@@ -30,10 +33,12 @@ class CameraFit:
 class Verdict:
     cameras: dict[str, CameraFit]
     is_shown: np.ndarray  # (episodes, objects): whether the frames show it at its place
+    uncertainty: float  # metres by which the objects may be off
     misfits: list[str]
 
 
-def judge(survey: Survey) -> Verdict:
+def judge(survey: Survey, tolerance: float) -> Verdict:
+    """`tolerance` is the most uncertainty that will do."""
     scene = survey.scene
     seen = sightings(scene, survey.frames, classifiers_for(scene, survey.frames))
     held_out = seen[scene.held_out[seen.episode]]
@@ -47,7 +52,30 @@ def judge(survey: Survey) -> Verdict:
     misfits = [
         misfit for name, fit in cameras.items() if (misfit := _of_a_camera(name, fit, scene.cameras[name].on_gripper))
     ]
-    return Verdict(cameras, is_shown, misfits or _of_the_objects(survey, is_shown))
+    uncertainty = _uncertainty(survey, is_shown)
+    misfits = misfits or _of_the_objects(survey, is_shown) or _of_the_uncertainty(uncertainty, tolerance)
+    return Verdict(cameras, is_shown, uncertainty, misfits)
+
+
+def _uncertainty(survey: Survey, is_shown: np.ndarray) -> float:
+    """Of the least certain object, in a typical recording."""
+    typical = [
+        np.median(each[shown]) for each, shown in zip(survey.uncertainty.T, is_shown.T, strict=True) if shown.any()
+    ]
+    has_a_wrist_camera = any(camera.on_gripper for camera in survey.scene.cameras.values())
+    return float(max(typical, default=0)) * (
+        _DEVIATIONS_WITH_A_WRIST_CAMERA if has_a_wrist_camera else _DEVIATIONS_WITHOUT
+    )
+
+
+def _of_the_uncertainty(uncertainty: float, tolerance: float) -> list[str]:
+    if uncertainty <= tolerance:
+        return []
+    return [
+        f"The frames leave the objects' places open by {1000 * uncertainty:.1f} mm, where {1000 * tolerance:g} are "
+        "allowed. Record with a wrist camera too, or record more episodes. If the task forgives such an error, set "
+        f"tolerance={math.ceil(1000 * uncertainty) / 1000}, and the twin is randomised that much more widely."
+    ]
 
 
 def _of_a_camera(name: str, fit: CameraFit, on_gripper: bool) -> str | None:
@@ -82,9 +110,4 @@ def _of_the_objects(survey: Survey, is_shown: np.ndarray) -> list[str]:
     misses = Aims(scene, held_out=True).residuals(scene, Poses(scene))
     if len(misses) and np.abs(np.median(misses, axis=0)).max() > _WORST_AIM:
         return ["The jaws would close beside what they grasp. Check that object's size, and env.units."]
-    if len(misses) and survey.uncertainty.min() > _LEAST_CERTAIN:
-        return [
-            f"The frames leave the objects' places open by {1000 * survey.uncertainty:.0f} mm. Record more episodes, "
-            "with the camera nearer, or with another camera."
-        ]
     return []

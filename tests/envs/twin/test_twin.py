@@ -32,12 +32,13 @@ EPISODES = 6
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
-    """Its folder, whose name Hydra and a shell could misread, and its true settings. The arm is drawn as boxes."""
+    """Its folder, whose name Hydra and a shell could misread, and its true settings."""
     folder = tmp_path_factory.mktemp("twin") / "Ann's desk ${x}"
-    world = hidden_desk.draw_desk(5, folder / "desk") | {"meshes": None, "image_size": [120, 160]}
+    world = hidden_desk.draw_desk(5, folder / "desk") | {"meshes": "outline", "image_size": [120, 160]}
     world["camera_poses"]["wrist"]["distortion"] = 0.2
     hidden_desk.record(world, 5, EPISODES, folder / "recordings")
     arguments = [f"dataset={folder / 'recordings'}", f"task={folder / 'desk/owner.yaml'}", f"dir={folder / 'twin'}"]
+    arguments.append("tolerance=0.01")  # for so few and so small pictures
     assert run_command("match", [argument.replace("${", "\\${") for argument in arguments]) == 0
     return folder, world
 
@@ -166,8 +167,8 @@ def attempts_are_replayed_and_labelled_as_far_as_the_twin_follows_them(folder, w
 
     train_briefly(folder, "run.dir=with_attempts", "algo.attempts=[attempts]")
     found = json.loads((tmp_path / "with_attempts/attempts.json").read_text())
-    assert found["attempts"] == 3 >= found["replayed"] >= 2  # the absent block is not always noticed
-    assert found["successes"]["successes"] == 1 <= found["failures"]["successes"]
+    assert (found["attempts"], found["replayed"]) == (3, 2)
+    assert (found["successes"]["successes"], found["failures"]["successes"]) == (1, 1)
     more = stored_in(tmp_path / "with_attempts") - stored_in(tmp_path / "run")
     assert 50 < found["frames"] == pytest.approx(more, abs=20)
 
