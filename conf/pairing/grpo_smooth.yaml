@@ -3,6 +3,7 @@
 algo:
   self_imitation: 3
   shape_anchor: 0
+  hold_weight: 1
   kl_target: 0.02
 train:
   iterations: 45

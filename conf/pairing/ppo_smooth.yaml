@@ -3,10 +3,11 @@
 algo:
   self_imitation: 10
   shape_anchor: 0
+  hold_weight: 1
   kl_target: 0.1
   kl_limit: 0.5
 train:
-  iterations: 25
+  iterations: 30
   episodes: 128
 eval:
-  every: 5
+  every: 6

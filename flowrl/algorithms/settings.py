@@ -57,6 +57,8 @@ class PolicyGradientConfig(OnlineConfig):
     """The same for the modes that smooth noise leaves unexplored. It keeps the motion smooth."""
     self_imitation: Weight = 0.0
     """The weight of cloning the chunks that did better than expected."""
+    hold_weight: Weight = 4.0
+    """The weight of learning to hold still after a success, on an arm."""
     gamma: Share = 0.97
     """The discount per decision."""
     group_size: Annotated[int, within(1, 10_000)] = 1

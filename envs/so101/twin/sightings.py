@@ -59,16 +59,16 @@ def _match(
     return float(shares[reach, reach]), float(distances[shares >= 0.98 * shares.max()].min())
 
 
-def by_place(scene: Scene, seen: pd.DataFrame, column: str) -> np.ndarray:
-    """(episodes, objects): the mean over the sightings of an object at rest, or 0."""
-    means = seen[seen.is_resting].groupby(["episode", "thing"])[column].mean()
+def by_place(scene: Scene, seen: pd.DataFrame, column: str, how: str = "mean") -> np.ndarray:
+    """(episodes, objects): an aggregate over the sightings of an object at rest, or 0."""
+    values = seen[seen.is_resting].groupby(["episode", "thing"])[column].agg(how)
     places = pd.MultiIndex.from_product(list(map(range, scene.places.shape[:2])))
-    return means.reindex(places, fill_value=0).to_numpy(float).reshape(scene.places.shape[:2])
+    return values.reindex(places, fill_value=0).to_numpy(float).reshape(scene.places.shape[:2])
 
 
-def shown_places(scene: Scene, seen: pd.DataFrame) -> np.ndarray:
+def shown_places(scene: Scene, seen: pd.DataFrame, fewest: int = 1) -> np.ndarray:
     """(episodes, objects): whether the frames show it at its place."""
-    return by_place(scene, seen, "is_found") >= 0.5
+    return (by_place(scene, seen, "is_found") >= 0.5) & (by_place(scene, seen, "is_found", "sum") >= fewest)
 
 
 def choose_places(scene: Scene, frames: Mapping[str, np.ndarray], candidates: Iterable[np.ndarray]) -> None:

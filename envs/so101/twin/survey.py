@@ -31,6 +31,7 @@ _Schedule = tuple[tuple[float, int], ...]
 _FEWEST_TRACKS = 15  # in a frame
 _SLICES = 32  # round a cylinder
 _ROLL_SEARCHES = 5
+_FEWEST_SIGHTINGS = 3  # of an object that was searched for, since the best of many spots may match a frame by chance
 _GRIPPER_REACH = 3  # times as far, since things are close to such a camera
 
 
@@ -110,7 +111,8 @@ class Survey:
         turns = (np.outer(share * self.symmetries, [0, 0, 1]) for share in (-1 / 3, 1 / 3))
         sightings.choose_places(scene, self.frames, [scene.places + turn for turn in turns])
         self._refine(self.frames, _ALL_ROUNDS + _LAST_ROUNDS, "places")
-        return sightings.shown_places(scene, sightings.sightings(scene, self.frames, classifiers))
+        seen = sightings.sightings(scene, self.frames, classifiers)
+        return sightings.shown_places(scene, seen, _FEWEST_SIGHTINGS)
 
     def _frames_of(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.frames[name] for name in cameras}

@@ -21,7 +21,6 @@ from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Exploration, Start
 from flowrl.rollout.store import Store
 
-_HOLD_WEIGHT = 1.0
 _HOLD_BATCH = 16  # decisions per optimiser step, over all ranks
 
 
@@ -33,7 +32,7 @@ class PolicyGradient(Algorithm[Exploration]):
         self._setup = setup
         self._noise = setup.policy.noise
         if setup.spec.can_hold:
-            learner.add(HoldLoss(setup, weight=_HOLD_WEIGHT, batch=_HOLD_BATCH))
+            learner.add(HoldLoss(setup, learner.config.hold_weight, _HOLD_BATCH))
         if learner.config.self_imitation:
             learner.add(SelfImitation(setup, learner.config.self_imitation, math.ceil(learner.config.minibatch / 2)))
 

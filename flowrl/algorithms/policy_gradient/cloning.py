@@ -23,8 +23,8 @@ class Cloning(ABC):
     def __init__(self, setup: Setup, weight: float, batch: int) -> None:
         adapter = setup.adapter
         self._setup = setup
-        overstep = Overstep.of(adapter, setup.spec)
-        self._loss = LabelLoss(adapter, adapter, self, batch, setup.memory.micro_batch_gb, overstep)
+        self._overstep = Overstep.of(adapter, setup.spec)
+        self._loss = LabelLoss(adapter, adapter, self, batch, setup.memory.micro_batch_gb, self._overstep)
         self.weight = self._loss.weight = weight
         self._places = torch.empty(0, 2)  # of each row: its rank, and its prefix's row there
 
@@ -74,5 +74,7 @@ class SelfImitation(Cloning):
     def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None:
         records = [(episode.rank, record) for episode in rollout.episodes for record in episode.records]
         chunks = torch.from_numpy(np.stack([record.chunk for _, record in records]))
+        if self._overstep:  # exploration leaves them rough
+            chunks -= self._overstep(chunks)
         places = [(rank, record.row) for rank, record in records]
         self._label(rollout, places, chunks, torch.from_numpy(advantages).clamp_min(0))
