@@ -1,15 +1,25 @@
 """What happens after a success: how it is played, measured and labelled."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 from flowrl import api
+from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
+from flowrl.algorithms.distillation.overstep import Overstep
 from flowrl.algorithms.holding import hold_labels
+from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.base.distributed import World
 from flowrl.config import build
 from flowrl.evaluation.scoring import evaluate
+from flowrl.policy.flow import FlowRL
 from flowrl.rollout.actors import Recorded
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
+from flowrl.simulation.simulator import images_in
 from support.models import load
 
 CHUNK = 16
@@ -69,6 +79,52 @@ def test_holds_are_kept_apart_and_labelled_with_the_way_back(player_and_env):
 
     adapter = load(None)
     labels = adapter.to_env_units(hold_labels([episode], adapter, player.spec), np.zeros((1, 6), np.float32))
-    first = episode.holds[0].last_action
-    np.testing.assert_allclose(labels[0], [first] * CHUNK, atol=0.01)
-    np.testing.assert_allclose(labels[-1, [0, -1], 0], [first[0] + 20 * 15 / 16, first[0]], atol=0.3)
+    first, last = episode.holds[0], episode.holds[-1]
+    np.testing.assert_allclose(labels[[0, -1], -1], [first.keeping_action] * 2, atol=0.01)
+    assert first.keeping_action[0] == pytest.approx(first.last_action[0], abs=0.1)
+    assert labels[-1, 0, 0] == pytest.approx(last.last_action[0] - 20 / 16, abs=0.3)
+
+
+def test_the_overstep_of_a_chunk_is_what_leads_it_into_the_table(player_and_env):
+    player, env = player_and_env
+    adapter = load(None)
+    states = np.tile(env.reset(seed=0)[0]["agent_pos"], (2, 1))
+    path = np.linspace(states, states + np.float32([[0] * 6, [0, 50, 0, 0, 0, 0]]), CHUNK, axis=1)
+    chunks = adapter.from_env_units(path, states).requires_grad_()
+    overstep = Overstep.of(adapter, player.spec)(chunks)
+    assert overstep[0].abs().max() < 1e-4
+    assert overstep[1].abs().max() > 0.1
+    np.testing.assert_allclose(adapter.to_env_units((chunks - overstep).detach(), states), env.guard(path), atol=0.01)
+    assert torch.autograd.grad(overstep.square().sum(), chunks)[0].allclose(2 * overstep)
+    assert Overstep.of(adapter, replace(player.spec, guard=None)) is None
+
+
+def test_a_policy_keeps_to_the_limits_even_where_its_labels_do_not(player_and_env):
+    player, env = player_and_env
+    seen = env.reset(seed=0)[0]
+    states = seen["agent_pos"][None]
+    path = np.linspace(states, states + np.float32([0, 45, 0, 0, 0, 0]), CHUNK, axis=1)
+
+    def depth(guard):
+        adapter = load(None)
+        with torch.no_grad():
+            prefix = adapter.prefix_of(images(seen) | {"observation.state": states}, [env.task_description])
+        dataset = SimpleNamespace(prefixes=lambda rows: prefix[rows], held_here=lambda rows: rows == 0)
+        loss = LabelLoss(adapter, adapter, dataset, 4, 1, Overstep.of(adapter, replace(player.spec, guard=guard)))
+        loss.labels = Labels(
+            torch.tensor([0]), adapter.from_env_units(path, states), torch.tensor([CHUNK]), torch.ones(1)
+        )
+        optimiser = Optimiser(adapter, World())
+        optimiser.terms.append(loss)
+        for step in range(60):
+            optimiser.set_lr(3e-3 * (1 - step / 60))
+            optimiser.descend(np.random.default_rng(step), 1)
+        with torch.no_grad():
+            played = adapter.postprocess(FlowRL(adapter).sample(prefix, torch.zeros(1, CHUNK, adapter.padded_size))[0])
+        return np.abs(env.guard(played) - played).max()
+
+    assert 3 * depth(player.spec.guard) < depth(None)
+
+
+def images(seen):
+    return {key: np.resize(image, (1, 64, 64, 3)) for key, image in images_in(seen).items()}

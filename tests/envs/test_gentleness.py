@@ -73,6 +73,36 @@ def test_the_guard_slows_what_is_too_fast_and_leaves_the_rest():
     assert 4 < np.diff(guarded[1, :, 0]).max() < 200 / 30
 
 
+@pytest.mark.parametrize("positions", [1, 2, 5, 16, 50])
+def test_the_guard_keeps_a_curve_and_takes_out_a_tremor(positions):
+    env, state = make(limits=LIMITS)
+    curve = state + np.outer(np.linspace(0, 1, positions) ** 2, [3, 0, 0, 0, -2, 4])
+    tremor = 0.2 * (-1) ** np.arange(positions)[:, None]
+    kept, steadied = env.guard(np.stack([curve, curve + tremor]))
+    np.testing.assert_allclose(kept, curve, atol=1e-3)
+    assert np.abs(steadied - curve).mean() < (0.1 if positions >= 5 else 0.21)
+
+
+def test_a_lifted_cube_is_kept_firmly_and_well_above_its_height():
+    env, _ = make(desk=SOFT | {"joint_offsets": [3, -2, 2, 1, 0, 2]})
+    script = env.expert_actions(np.random.default_rng(0))
+    actions = np.vstack([script, [script[-1]] * 16])
+    actions[len(script) - 6 :] = actions[len(script) - 6]  # it stops short
+    *_, (joints, _, _) = env.play(actions)
+    before = env.middle("red_cube")
+    keeping = env.keeping_action(actions[-1])
+    list(env.play(np.linspace(actions[-1], keeping, 16).tolist() + [keeping] * 30))
+    assert keeping[-1] < joints[-1] - 4
+    assert before[2] < 0.085 < env.middle("red_cube")[2] < 0.1
+    np.testing.assert_allclose(env.middle("red_cube")[:2], before[:2], atol=0.004)
+
+
+def test_after_placing_the_arm_stays_where_it_is():
+    env = SO101Env(str(file_of_task("so101_place")))
+    state = env.reset(seed=0)[0]["agent_pos"]
+    np.testing.assert_allclose(env.keeping_action(state), state, atol=1e-4)
+
+
 def test_a_late_camera_shows_an_earlier_step():
     def film(lag):
         env, state = make(desk={"camera_lag": lag})

@@ -106,7 +106,16 @@ def small_vlm(tmp_path):
 
 def test_no_script_is_left_out():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text()}
-    assert scripts == {"run", "recipes", "full_size", "from_recordings", "on_the_arm", *MEASUREMENTS, *ELSEWHERE}
+    assert scripts == {
+        "run",
+        "recipes",
+        "full_size",
+        "from_recordings",
+        "on_the_arm",
+        "measure_the_arm",
+        *MEASUREMENTS,
+        *ELSEWHERE,
+    }
     apart = {"more_demonstrations", "on_the_arm", "attempts_in_the_twin", "through_lerobot_rollout", "twins"}
     assert run.CASES.keys() == {*CASES, *apart}
 

@@ -35,6 +35,7 @@ SMALL = {
     "robustness": [*ENV, "episodes=1"],
     "export": ["eval.episodes=1"],
     "demos": ["episodes=1"],
+    "task=block.yaml": ["tolerance=0.05"],
     "classifier": [*ENV, "episodes=12", "test_episodes=2", "steps=1"],
     "starter": ["backbone_episodes=3", "backbone_steps=1", "episodes=1", "expert_steps=1"],
     "compare": [f"shared={shlex.join(TRAIN)}", "seeds=[0]"],

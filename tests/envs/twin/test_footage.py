@@ -1,10 +1,15 @@
 """What is done to a camera's frames before the fit."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
+from flowrl.envs.so101.cameras import CAMERAS
+from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.footage import Footage
 from flowrl.envs.so101.twin.search import is_on_gripper
+from flowrl.envs.so101.twin.stands import Stands
 
 DESK = cv2.resize(np.random.default_rng(0).integers(40, 200, (40, 50, 3), np.uint8), (400, 320))
 EPISODES = np.repeat(np.arange(4), 3)
@@ -15,7 +20,7 @@ def view(right=0, down=0):
 
 
 def footage(frames, later=None):
-    return Footage(np.stack(frames), np.stack(later or frames), 3, EPISODES)
+    return Footage(np.stack(frames), np.stack(later or frames), 3, EPISODES, Stands(np.zeros(4, int), (240, 320)))
 
 
 def difference(frames):
@@ -27,6 +32,18 @@ def test_frames_from_before_a_knock_are_turned_to_the_last_view():
     assert difference(knocked.frames)[0] > 15
     assert difference(knocked.steadied().later).max() < 3
     assert difference(knocked.steadied().frames)[6:].max() == 0
+
+
+def test_a_point_is_at_the_same_place_in_the_warped_frames_of_each_stand():
+    stands = footage([view(4, -3)] * 6 + [view()] * 6).steadied().stands
+    assert stands.of_episodes.tolist() == [0, 0, 1, 1]
+    camera = replace(Camera.of(CAMERAS["front"], (240, 320)), focal=256, earlier=stands.first_guess())
+    points = np.tile([0.2, 0.03, 0.02], (2, 1))
+    episodes = np.array([0, 3])
+    pixels, depth = stands.project(camera, points, episodes)
+    np.testing.assert_allclose(pixels[0], pixels[1], atol=0.1)
+    np.testing.assert_allclose(camera.at(0).project(points[0])[0] - pixels[0], [-4, 3], atol=0.5)
+    np.testing.assert_allclose(stands.unproject(camera, pixels, depth, episodes), points, atol=1e-6)
 
 
 def test_an_exposure_that_drifts_is_undone():

@@ -18,7 +18,7 @@ from support.processes import command_until_signal, forked, start_process
 
 SAMPLE = Path(__file__).parents[2] / "formats/v3/desk"
 TASK = "objects:\n  cube: {{shape: box, size: 0.025{}}}\ngoal:\n  - {{object: cube, lifted: 0.05}}\n"
-MATCH = ["dataset=desk/recordings", "task=task.yaml", "dir=desk/twin"]
+MATCH = ["dataset=desk/recordings", "task=task.yaml", "dir=desk/twin", "tolerance=0.05"]  # for four small recordings
 SMALL = ["env.workers=0", "env.batch=2", "env.image_size=[48,64]", "eval.episodes=1", "eval.zero_noise=false"]
 TRAIN = [*SMALL, "env=twin", "algo=coach", "algo.replay_episodes=6", "algo.practice_rounds=0", "algo.teach_steps=1"]
 TRAIN += ["algo.practice_noise=0.01", "algo.practice_episodes=2", "train.episodes=2", "eval.validation_episodes=0"]
@@ -68,6 +68,17 @@ def test_a_twin_that_does_not_fit_keeps_its_pictures_and_cannot_be_trained_in(re
     assert Path("desk/twin/cameras.png").exists()
     assert "Infinity" not in Path("desk/twin/match.json").read_text()
     assert "env/twin" in refused("train", "--config-dir=desk/twin", "env=twin")
+
+
+@pytest.mark.slow
+def test_an_uncertain_twin_is_refused_unless_the_owner_allows_that_and_is_then_randomised_widely(recordings, refused):
+    message = refused("match", *MATCH[:2], "dir=strict")
+    assert "wrist camera" in message
+    assert not Path("strict/env").exists()
+    (remedy,) = re.findall(r"tolerance=[\d.]+\d", message)
+    assert run_command("match", [*MATCH[:3], remedy]) == 0
+    assert twin().randomize["camera_position"] > 0.006
+    assert twin().meshes == "outline"
 
 
 def test_each_camera_keeps_its_shape():
