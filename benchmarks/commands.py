@@ -65,13 +65,12 @@ BLOCK = {
     },
     "goal": [{"object": "block", "inside": "bowl", "released": True}],
 }
+WRITE_THE_TASK = python("import sys; open(sys.argv[1], 'w').write(sys.argv[2])", "{out}.yaml")
 DESK = {
-    "task": python(f"import sys; open(sys.argv[1], 'w').write({json.dumps(BLOCK)!r})", "")
-    .replace("{", "{{")
-    .replace("}", "}}")
-    + "{out}.yaml",
+    "task": f"{WRITE_THE_TASK} {shlex.quote(json.dumps(BLOCK)).replace('{', '{{').replace('}', '}}')}",
     "videos": flowrl(
-        "demos env=so101_place desk=realistic env.meshes=outline episodes={n} videos=true env.image_size=[480,640] dir={out}"
+        "demos env=so101_place desk=realistic env.meshes=outline episodes={n} videos=true env.image_size=[480,640] "
+        "dir={out}"
     ),
 }
 CASES = {

@@ -29,7 +29,7 @@ _NEAREST = 0.05  # metres from a camera
 
 
 def twins(
-    bench: Bench, first: int = 20, desks: int = 10, recordings: int = 30, videos: bool = False, width: int = 320
+    bench: Bench, first: int = 30, desks: int = 10, recordings: int = 30, videos: bool = False, width: int = 320
 ) -> Result:
     """Only the frames that the fit asks for are rendered, as JPEG.
 

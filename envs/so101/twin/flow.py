@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from flowrl.envs.so101.twin.aims import Aims
 from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.footage import Footage
 from flowrl.envs.so101.twin.scene import Poses, Scene
@@ -13,7 +14,7 @@ from flowrl.envs.so101.twin.solver import improve
 _MOST_TRACKS = 8000
 _STILL = 1  # pixels: the jaws, and what they hold, move no further
 _TOLERANCES = (4, 4, 2, 2, 1, 1, 0.5, 0.5)  # pixels, in each round
-_WEIGHT = 0.3  # against the priors and the outlines
+_ROUGH_WEIGHT = 0.1  # until the camera is found, so that the grasps hold the table near its height
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class TableFlow:
     end: np.ndarray
     gap: int
     tolerance: float = _TOLERANCES[-1]
+    weight: float = 1.0  # against the priors and the outlines
 
     @classmethod
     def of(cls, camera: str, footage: Footage) -> Self:
@@ -46,7 +48,7 @@ class TableFlow:
 
     def weights(self, squared: np.ndarray) -> np.ndarray:
         """Geman and McClure's, which gives shadows and objects no say."""
-        return _WEIGHT * np.square(self.tolerance / (self.tolerance**2 + squared / 2))
+        return self.weight * np.square(self.tolerance / (self.tolerance**2 + squared / 2))
 
     def explained_share(self, scene: Scene) -> float:
         """Of the points in held-out recordings."""
@@ -70,4 +72,4 @@ class TableFlow:
     def fit(self, scene: Scene) -> None:
         """From a rough pose: the camera, the joints' zeros, the frames' lag and the table's height."""
         for tolerance in _TOLERANCES:
-            improve(scene, [replace(self, tolerance=tolerance)])
+            improve(scene, [replace(self, tolerance=tolerance, weight=_ROUGH_WEIGHT), Aims(scene)])

@@ -10,8 +10,8 @@ from flowrl.envs.so101.twin.scene import ARM, FIRST_OBJECT, Poses, Scene, View
 
 _POINTS = 64  # on each outline, in each frame
 _JAW_POINTS = 24  # for a camera on the gripper, which sees the same jaws in every frame
-# In metres: an arm has cables and play, the objects' sizes are given, and one may slip as it is grasped.
-_SHAPE_ERROR = {"arm": 0.001, "resting": 0.0005, "carried": 0.001}
+# In metres: cables run along the arm's upper links, the objects' sizes are given, and one may slip as it is grasped.
+_SHAPE_ERROR = {"gripper": 0.001, "links": 0.004, "resting": 0.0005, "carried": 0.001}
 _TAPER = 0.2  # by which a container's wall may lean in from its rim
 _BLUR = 2  # pixels
 _POINT_WEIGHT = 0.05  # against the priors, since neighbouring points share their errors
@@ -64,7 +64,7 @@ def find_edges(
     rng = np.random.default_rng(0)
     found = [(np.empty((0, 2)), np.empty((0, 2)), *np.empty((7, 0)))]
     for number, (moment, frame, view) in enumerate(zip(scene.moments, frames, views, strict=True)):
-        kinds = {ARM: "arm"} | {scene.label(name): "resting" for name in sorted(moment.resting)}
+        kinds = {ARM: "gripper"} | {scene.label(name): "resting" for name in sorted(moment.resting)}
         kinds |= {scene.label(name): "carried" for name in moment.carried}
         for label, kind in kinds.items():
             count = _JAW_POINTS if label == ARM and fitted.on_gripper else _POINTS
@@ -82,6 +82,7 @@ def find_edges(
     origins, axes = _frames_in_the_mount(scene, camera, Poses(scene), moments, labels, body)
     points = scene.stands[camera].unproject(fitted, pixels, depth, scene.episodes[moments])
     local = np.einsum("pij,pi->pj", axes, points - origins)
+    shape_error[(labels == ARM) & (body < model.body("gripper").id)] = _SHAPE_ERROR["links"]
     for name in scene.containers:
         own = labels == scene.label(name)
         shape_error[own] += _TAPER * (scene.arm.extents[name].half[2] - local[own, 2]).clip(0)

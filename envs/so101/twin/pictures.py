@@ -29,7 +29,7 @@ def cameras(found: Survey, twin: SO101Env) -> Image.Image:
             for thing, place in zip(scene.names, scene.places[moment.episode], strict=True):
                 if np.isfinite(place).all():
                     twin.put(thing, place[:2], place[2])
-            twin.move_arm(log.states[moment.step])
+            twin.move_arm(log.states[max(0, moment.step - max(0, round(scene.lag)))])
             label = f"{name}, episode {log.episode}, frame {moment.step}"
             rows.append((label, frames[number], twin.observe()["pixels"][name]))
     return side_by_side(rows)

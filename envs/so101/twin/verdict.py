@@ -42,6 +42,9 @@ def judge(survey: Survey, tolerance: float) -> Verdict:
     scene = survey.scene
     seen = sightings(scene, survey.frames, classifiers_for(scene, survey.frames))
     held_out = seen[scene.held_out[seen.episode]]
+    if near := [name for name, camera in scene.cameras.items() if camera.on_gripper]:
+        # From afar, a carried object is hard to tell from the jaws.
+        held_out = held_out[held_out.is_resting | (held_out.thing < 0) | held_out.camera.isin(near)]
     cameras = {}
     for name in scene.cameras:
         own = held_out[held_out.camera == name]

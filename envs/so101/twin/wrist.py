@@ -1,5 +1,6 @@
 """Finds roughly where a camera on the gripper is: by the table's flow or, over a plain table, by the object."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,7 @@ from flowrl.envs.so101.twin.flow import TableFlow
 from flowrl.envs.so101.twin.scene import Poses, Scene
 
 _TRACKS = 600
+_LAGS = (0.02, 0.07, 0.12)  # seconds
 _ROUGH = 3  # pixels of flow
 _TINT = 0.09  # how far an object's pixels may be from its colour, in chromaticity
 _SHADE = 1.0  # and in log brightness
@@ -22,8 +24,16 @@ _FEWEST_BLOBS = 6  # frames
 
 
 def by_the_flow(scene: Scene, flow: TableFlow) -> Camera:
-    few, poses = flow.only(np.flatnonzero(~flow.is_held_out(scene))[:_TRACKS]), Poses(scene)
-    return _best(lambda camera: few.errors(scene, poses, camera).ravel() / _ROUGH, scene.cameras[flow.camera].size)
+    """This also sets the scene's `lag` roughly, since a wrong one can lead the search astray."""
+    few = flow.only(np.flatnonzero(~flow.is_held_out(scene))[:_TRACKS])
+    fits = []
+    for seconds in _LAGS:
+        scene.lag = seconds * scene.motions[0].fps
+        errors = functools.partial(few.errors, scene, Poses(scene))
+        camera = _best(lambda each: errors(each).ravel() / _ROUGH, scene.cameras[flow.camera].size)  # noqa: B023
+        fits.append((np.median(np.abs(errors(camera))), scene.lag, camera))
+    _, scene.lag, camera = min(fits, key=lambda fit: fit[0])
+    return camera
 
 
 def by_the_object(scene: Scene, frames: np.ndarray, colors: dict[str | None, np.ndarray]) -> Camera | None:
