@@ -6,7 +6,7 @@ from cells import COSTS, Files, Result, Rows, costs, each, interval, number, per
 from recipes import RECIPES
 
 SEEDS = (0, 1, 2)
-DESKS = {"0, small": "0", "1, small": "1", "2, small": "2", "1, real": "1_real"}
+DESKS = {"20, small": "20", "21, small": "21", "24, small": "24", "21, real": "21_real"}
 FULL_SIZE_CLONES = ("frugal", "users")
 TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
@@ -24,34 +24,19 @@ def desks(read: Files) -> Rows:
     yield "Desk and backbone", "Before", "Zero noise", "Cloned with replays, no RL", "After the coach", *COSTS
     for desk, name in DESKS.items():
         result = read(f"from_recordings_{name}")
-        rates = (result["at_the_desk"][policy] for policy in ("before", "zero_noise", "replay_clone", "after"))
+        rates = (result["at_the_desk"].get(policy) for policy in ("before", "zero_noise", "replay_clone", "after"))
         yield desk, *map(interval, rates), *costs(result["cost"])
 
 
-def twins(read: Files) -> Rows:
-    def error(camera: Result) -> str:
-        return f"{camera['mm']:.1f} mm, {camera['degrees']:.1f} degrees"
-
-    fit_head = "Fixed camera's error", "The same, from the arm's base", "Seconds to fit", "Recordings that replay"
-    yield "Desk", *fit_head, "Top joint speed: recordings / after", "Episodes that press: before / after", GENTLE
+def gentleness(read: Files) -> Rows:
+    speed_head = "Top joint speed: recordings / after"
+    yield "Desk and backbone", speed_head, "Episodes that press: before / after", "Peak force after, N", GENTLE
     for desk, name in DESKS.items():
         result = read(f"from_recordings_{name}")
-        fit = result["fit"]
-        fixed = next(camera for camera in fit["cameras"].values() if camera["mount"] == "table")
-        replayed = f"{fit['replayed']} of {fit['recordings']}"
         speeds = each(number(result["top_joint_speed"][side]["most"]) for side in ("recordings", "after"))
         presses = each(number(result["episodes_that_press"][side]) for side in ("before", "after"))
-        gentle = _held({"gentleness": result.get("gentleness", {}).get("after")})
-        yield (
-            desk,
-            error(fixed),
-            error(fixed["from_the_base"]),
-            number(fit["seconds"]),
-            replayed,
-            speeds,
-            presses,
-            gentle,
-        )
+        after = result["gentleness"]["after"]
+        yield desk, speeds, presses, f"{after['table_force']:.1f}", _held({"gentleness": after})
 
 
 def untidy(read: Files) -> Rows:
@@ -295,9 +280,10 @@ def headline(read: Files) -> Rows:
         results = read.of_each_seed(name)
         rates = columns([results[0]["own_evaluation"]], "baseline", "zero_noise") + columns(results, side)
         yield row(f"The demo policy, {algorithm}, within limits of force and speed", "Small", rates)
-    for backbone, name in {"Small": "1", "SmolVLA's": "1_real"}.items():
-        rates = columns([read(f"from_recordings_{name}")["at_the_desk"]], "before", "zero_noise", "after")
-        yield row("An unseen simulated desk, from 30 recordings, within limits", backbone, rates)
+    for backbone, size in {"Small": "small", "SmolVLA's": "real"}.items():
+        results = [read(f"from_recordings_{name}")["at_the_desk"] for desk, name in DESKS.items() if size in desk]
+        rates = columns(results, "before", "zero_noise", "after")
+        yield row("Unseen, untidy simulated desks, from 30 recordings, within limits", backbone, rates)
     results = [read(f"full_size_{clone}") for clone in FULL_SIZE_CLONES]
     yield row("The whole 450M model, picking", "SmolVLA's", columns(results, "start", "zero_noise", "coach"))
     for task, name in {"Three Meta-World tasks": "suite_metaworld", "Three LIBERO tasks": "suite_libero"}.items():
