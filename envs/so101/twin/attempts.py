@@ -16,6 +16,7 @@ from flowrl.envs.so101.twin.starts import known_places
 from flowrl.envs.so101.twin.survey import Survey, first_scene
 
 _ABOVE = 0.025  # metres over an object, from where the jaws may touch it
+_CLEARLY_ABOVE = 0.04  # so that a folded arm that only settles does not count
 _KNOCKED = 0.012  # metres that an object moves outside the jaws, after which nobody knows where it is
 _OTHER_GRASP = np.radians(10)  # between the real jaw and the twin's
 _SETTLING = 0.2  # seconds for which they may differ so
@@ -51,10 +52,8 @@ def _approach(arm: SO101Env, motion: Motion, offsets: np.ndarray) -> Motion:
     """Until the jaws first come down to the objects. A folded arm begins low."""
     loose = [name for name, thing in arm.definition.file.objects.items() if not thing.fixed]
     top = max(2 * arm.extents[name].half[2] for name in loose)
-    is_low = (
-        np.array([gripper_pose(arm.model, arm.data, each + offsets)[0][2] for each in motion.angles]) < top + _ABOVE
-    )
-    descents = np.flatnonzero(is_low[1:] & ~is_low[:-1])
+    heights = np.array([gripper_pose(arm.model, arm.data, each + offsets)[0][2] for each in motion.angles]) - top
+    descents = np.flatnonzero((heights < _ABOVE) & (np.maximum.accumulate(heights) > _CLEARLY_ABOVE))
     return motion.until(max(2, descents[0])) if len(descents) else motion
 
 

@@ -114,7 +114,7 @@ class Scene:
         carries = self.carries[episode]
         if not carries:
             steps = np.linspace(0, len(motion.angles) - 1, 1 + _APPROACHING + _CARRYING)
-            return [Moment(episode, int(step), frozenset()) for step in steps]
+            return [Moment(episode, step, frozenset()) for step in np.unique(steps.astype(int)).tolist()]
         known = {name for carry in carries for name in (carry.name, carry.place) if name}
         touched = {
             carry.name: first_contact(self.arm, motion, carry, self.places[episode, self.names.index(carry.name)])
