@@ -58,21 +58,6 @@ def python(program: str, argument: str) -> str:
 
 VIDEOS = {"videos": flowrl("demos episodes={n} videos=true env.image_size=[480,640] seed=5000 dir={out}")}
 IMAGES = {"images": flowrl("demos episodes=10 seed=6000 dir={out}")}
-BLOCK = {
-    "objects": {
-        "block": {"shape": "box", "size": 0.025},
-        "bowl": {"shape": "container", "size": [0.08, 0.025], "fixed": True},
-    },
-    "goal": [{"object": "block", "inside": "bowl", "released": True}],
-}
-WRITE_THE_TASK = python("import sys; open(sys.argv[1], 'w').write(sys.argv[2])", "{out}.yaml")
-DESK = {
-    "task": f"{WRITE_THE_TASK} {shlex.quote(json.dumps(BLOCK)).replace('{', '{{').replace('}', '}}')}",
-    "videos": flowrl(
-        "demos env=so101_place desk=realistic env.meshes=outline episodes={n} videos=true env.image_size=[480,640] "
-        "dir={out}"
-    ),
-}
 CASES = {
     "start-up": Case(
         "episodes",
@@ -99,13 +84,6 @@ CASES = {
     "robustness": Case("episodes", 2, flowrl("robustness episodes={n} dir={out}")),
     "demos": Case("episodes", 5, flowrl("demos episodes={n} dir={out}")),
     "classifier": Case("episodes", 20, flowrl("classifier episodes={n} test_episodes=10 steps=10 dir={out}")),
-    "match": Case(
-        "recordings at 640 x 480",
-        5,
-        flowrl("match dataset={videos} task={task}.yaml tolerance=0.02 dir={out}"),
-        ("decoding them once", python(DECODE, "{videos}")),
-        DESK,
-    ),
     "starter, reading": Case(
         "videos at 640 x 480",
         3,

@@ -12,7 +12,9 @@ from support.rollouts import explore
 
 
 def imitation_of(policy, rollout, advantages):
-    setup = SimpleNamespace(adapter=policy.adapter, memory=MemoryConfig(), world=World())
+    setup = SimpleNamespace(
+        spec=SimpleNamespace(guard=None), adapter=policy.adapter, memory=MemoryConfig(), world=World()
+    )
     loss = SelfImitation(setup, weight=1.0, batch=8)
     loss.learn_from(rollout, advantages)
     optimiser = Optimiser(policy.adapter, World())
