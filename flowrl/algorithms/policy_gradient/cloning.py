@@ -19,13 +19,12 @@ class Cloning(ABC):
     """Its rows number the labelled decisions, over all ranks. A `batch` of them joins each optimiser step."""
 
     name: str
-    penalises_overstep = True
 
     def __init__(self, setup: Setup, weight: float, batch: int) -> None:
         adapter = setup.adapter
         self._setup = setup
-        overstep = Overstep.of(adapter, setup.spec) if self.penalises_overstep else None
-        self._loss = LabelLoss(adapter, adapter, self, batch, setup.memory.micro_batch_gb, overstep)
+        self._overstep = Overstep.of(adapter, setup.spec)
+        self._loss = LabelLoss(adapter, adapter, self, batch, setup.memory.micro_batch_gb, self._overstep)
         self.weight = self._loss.weight = weight
         self._places = torch.empty(0, 2)  # of each row: its rank, and its prefix's row there
 
@@ -71,10 +70,11 @@ class SelfImitation(Cloning):
     """
 
     name = "self_imitation"
-    penalises_overstep = False  # with that, PPO ended five points lower
 
     def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None:
         records = [(episode.rank, record) for episode in rollout.episodes for record in episode.records]
         chunks = torch.from_numpy(np.stack([record.chunk for _, record in records]))
+        if self._overstep:  # exploration leaves them rough
+            chunks -= self._overstep(chunks)
         places = [(rank, record.row) for rank, record in records]
         self._label(rollout, places, chunks, torch.from_numpy(advantages).clamp_min(0))
