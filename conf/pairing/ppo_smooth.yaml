@@ -1,13 +1,12 @@
 # @package _global_
-# Self-imitation keeps the motion smooth by itself, and bears larger steps.
+# Self-imitation keeps the motion smooth by itself. More of it would settle on a poor grasp.
 algo:
-  self_imitation: 10
+  self_imitation: 2
   shape_anchor: 0
   hold_weight: 1
-  kl_target: 0.1
-  kl_limit: 0.5
+  kl_target: 0.03
 train:
-  iterations: 30
-  episodes: 128
+  iterations: 40
+  episodes: 160
 eval:
-  every: 6
+  every: 8

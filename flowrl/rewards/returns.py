@@ -23,7 +23,8 @@ def potential_differences(potentials: Sequence[float], gamma: float, last: float
 
 def env_rewards(config: EnvReward, episodes: Sequence[Episode], gamma: float) -> list[np.ndarray]:
     def of(episode: Episode) -> np.ndarray:
-        own = np.array(episode.env_rewards) if config.dense else at_the_end(episode, episode.success)
+        # A success counts if it lasts for as long as the episode goes on. Otherwise a grasp that barely holds would do.
+        own = np.array(episode.env_rewards) if config.dense else at_the_end(episode, episode.success and episode.held)
         return own + config.shaping * potential_differences(episode.potentials, gamma)
 
     return list(map(of, episodes))

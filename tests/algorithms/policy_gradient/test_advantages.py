@@ -20,7 +20,7 @@ def advantages(episode, values):
 
 
 def episode(executed, success):
-    return Episode(Start(0), 0, success=success, executed=executed, potentials=[0.0] * len(executed))
+    return Episode(Start(0), 0, success=success, held=success, executed=executed, potentials=[0.0] * len(executed))
 
 
 def test_gae_on_success():
@@ -54,7 +54,9 @@ def test_shaping_changes_a_return_only_by_the_starts_potential(potentials, gamma
 
 
 def test_dense_and_shaped_rewards():
-    played = Episode(Start(0), 0, success=True, executed=[4, 2], env_rewards=[2.0, 1.0], potentials=[0.2, 0.5])
+    played = Episode(
+        Start(0), 0, success=True, held=True, executed=[4, 2], env_rewards=[2.0, 1.0], potentials=[0.2, 0.5]
+    )
     assert env_rewards(EnvReward(dense=True), [played], 0.9)[0].tolist() == [2, 1]
     assert env_rewards(EnvReward(shaping=2), [played], 0.9)[0].tolist() == pytest.approx([0.5, 0])
 
