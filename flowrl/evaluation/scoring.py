@@ -18,7 +18,7 @@ _MOST_INSTRUCTIONS = 50  # an env with more makes them up as it goes, and each w
 
 @dataclass(frozen=True)
 class Gentleness:
-    """Over episodes that no failure ends, and that go on after their success. A peak lasts a tenth of a second."""
+    """Over episodes that go on after their success or failure, as on a real arm. A peak lasts a tenth of a second."""
 
     hold_seconds: float
     held: Rate | None  # of the successes, if there are any: the goal still held at the end, within the limits
@@ -63,7 +63,8 @@ def jerk(episode: Episode, fps: float) -> float:
     """The rms third derivative of the commanded actions, in the env's action units per second cubed."""
     if episode.steps < 4:
         return 0.0
-    return float(np.sqrt(np.mean(np.diff(np.concatenate(episode.actions), n=3, axis=0) ** 2))) * fps**3
+    actions = np.concatenate(episode.actions)[: episode.time_limit or None]
+    return float(np.sqrt(np.mean(np.diff(actions, n=3, axis=0) ** 2))) * fps**3
 
 
 @dataclass(frozen=True)
@@ -149,15 +150,16 @@ def evaluate(
     videos: int = 0,
     stop: Stop = never,
     hold_seconds: float | None = None,
+    duration: int | None = None,
 ) -> Evaluation:
     """A seed fixes the start and the flow's initial noise, so evaluations on the same seeds are paired.
 
-    With `hold_seconds`, an arm's `Gentleness` is measured too.
+    With `hold_seconds`, an arm's `Gentleness` is measured too. An episode without a success then lasts for `duration`
+    steps, which by default are those of the command that runs a real arm.
     """
     hold = round((hold_seconds or 0) * player.spec.fps)
-    starts = [
-        Start(seed, film=n < videos, hold=hold, unstopped=hold_seconds is not None) for n, seed in enumerate(env_seeds)
-    ]
+    duration = 0 if hold_seconds is None else duration or player.spec.duration
+    starts = [Start(seed, film=n < videos, hold=hold, duration=duration) for n, seed in enumerate(env_seeds)]
     rollout = player.play(actor, starts, stop)
     episodes = sorted(rollout.episodes + rollout.faulty, key=lambda episode: episode.start.seed)
     for cause, count in Counter(episode.fault for episode in rollout.faulty).items():

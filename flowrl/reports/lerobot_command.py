@@ -23,7 +23,6 @@ from flowrl.simulation.settings import EnvConfig
 HERE = Path()  # an export's commands run in its folder
 BEFORE = "before"  # its copy of the starting policy
 _CAMERA_WIDTH = 640
-_PAUSES = 2  # an episode takes up to so many times as long on an arm, which waits for each chunk
 
 
 def lerobot_eval_command(
@@ -86,7 +85,7 @@ def lerobot_rollout_commands(
     simulated = {"type": "sim"} | {f"env.{key}": value for key, value in plugin_for(env).lerobot_args().env.items()}
 
     options = _backbone_of(export / policy, policy) | {"task": spec.instruction, "fps": round(spec.fps)}
-    options["duration"] = math.ceil(_PAUSES * spec.max_steps / spec.fps)
+    options["duration"] = math.ceil(spec.duration / spec.fps)
     if deploy.rtc:
         options["inference.type"] = "rtc"
         options["inference.rtc.execution_horizon"] = deploy.rtc_horizon

@@ -73,7 +73,7 @@ class EpisodeRules:
             observes_the_end=self.judge is not None,
             play_on=self.judge is not None and self.judge.plays_on,
             hold=start.hold * self.may_hold,
-            unstopped=start.unstopped and self.may_hold,
+            duration=start.duration * self.may_hold,
             blind=not self.renders,
             dense=self.dense,
             steps=self.limits.others,
@@ -171,6 +171,8 @@ class _Slot:
         episode.film += report.film
         episode.held = report.goal_met
         episode.strain = report.strain
+        if report.keeping_action is not None:
+            episode.keeping_action = report.keeping_action
         if frame:
             episode.frames.append(frame)
             episode.goal_met.append(report.goal_met)
@@ -196,8 +198,8 @@ class _Slot:
     def _take_a_hold(self, before: Report) -> None:
         if self.episode.records:
             record = self.episode.records.pop()
-            if before.goal_met and before.keeping_action is not None:
-                self.episode.holds.append(Hold(record, before.state, self._last_action, before.keeping_action))
+            if before.goal_met:
+                self.episode.holds.append(Hold(record, before.state, self._last_action))
 
 
 def _queues(episodes: list[Episode], simulation: Simulation) -> dict[int, deque[Episode]]:

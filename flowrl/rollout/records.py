@@ -23,7 +23,7 @@ class Start:
     member: int = 0
     film: bool = False
     hold: int = field(default=0, compare=False)  # steps to go on for after the success, where the env can
-    unstopped: bool = field(default=False, compare=False)  # by a failure, so that its whole strain shows
+    duration: int = field(default=0, compare=False)  # the same without one, past any failure or time limit
     snapshot: Snapshot | None = field(default=None, compare=False)  # of this seed's episode, from which to go on
 
 
@@ -34,7 +34,6 @@ class Hold:
     record: Any  # the actor's
     state: np.ndarray
     last_action: np.ndarray  # before it
-    keeping_action: np.ndarray  # at which the env would have the arm stay
 
 
 @dataclass
@@ -59,6 +58,7 @@ class Episode:
     film: list[np.ndarray] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)  # before each decision, if asked for
     holds: list[Hold] = field(default_factory=list)  # if its start asked for that, and the actor keeps records
+    keeping_action: np.ndarray | None = None  # at which the env would have the arm stay meanwhile
     held: bool = False  # whether the goal still held after that, within the limits
     strain: Strain | None = None
     # With a judge, these have an entry for the start as well. The frames are dropped once it has seen them.

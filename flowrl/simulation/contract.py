@@ -15,6 +15,7 @@ Guard = Callable[[np.ndarray], np.ndarray]
 """From chunks of actions (B, N, A) to the nearest that keep within an env's limits."""
 STATE = "observation.state"
 FILM_FPS = 10
+_PAUSES = 2  # an episode takes up to so many times as long on an arm, which waits for each chunk
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class EnvSpec:
         return seed % self.task_count
 
     @property
+    def duration(self) -> int:
+        """The steps for which a real arm is let run. It takes them all, if it never has to wait for a chunk."""
+        return _PAUSES * self.max_steps
+
+    @property
     def knows_success(self) -> bool:
         return any(key in self.info_keys for key in SUCCESS_KEYS)
 
@@ -76,7 +82,7 @@ class Reset:
     observes_the_end: bool = False  # also render the cameras when the episode is over
     play_on: bool = False  # success does not end the episode
     hold: int = 0  # steps for which the episode goes on after its success
-    unstopped: bool = False  # as on a real arm, a failure does not end it before its time limit
+    duration: int = 0  # steps for which it goes on without a success, past any failure or time limit, as on a real arm
     blind: bool = False  # the images are not needed, so nothing is rendered
     dense: bool = False  # the env's own rewards count, so success must not forfeit those that would follow
     steps: int | None = None  # a time limit below the env's own
@@ -107,7 +113,7 @@ class Report:
     film: list[np.ndarray] = field(default_factory=list)
     snapshot: Snapshot | None = None
     strain: Strain | None = None
-    keeping_action: np.ndarray | None = None  # after the success, in an episode that holds: where to stay
+    keeping_action: np.ndarray | None = None  # after the chunk that succeeds, in an episode that holds: where to stay
     physics_seconds: float = 0.0
     render_seconds: float = 0.0
 

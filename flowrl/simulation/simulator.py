@@ -122,7 +122,7 @@ class Simulator:
         report.success = self._succeeded
         report.task = self._task
         report.time_limit = self._limit
-        report.strain = self._inner.strain if self._episode.unstopped else None
+        report.strain = self._inner.strain if self._episode.duration else None
         report.render_seconds = time.perf_counter() - began - report.physics_seconds
         return report
 
@@ -158,6 +158,7 @@ class Simulator:
             raise FloatingPointError("The policy gave a NaN or infinite action.")
         observation = None
         episode = self._episode
+        had_succeeded = self._succeeded
         # In practice, success is then tested only after each chunk. That can miss one, but never invents one.
         coast = self.lazy and episode.blind and getattr(self._inner, "coast", None)
         for left, action in zip(range(len(actions), 0, -1), actions, strict=True):
@@ -181,23 +182,27 @@ class Simulator:
                 flags = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
                 self._count(report, as_number(reward, "reward"), *flags)
             self._film(report, observation)
-        if self._succeeded and episode.hold:
+        if self._succeeded and episode.hold and not had_succeeded:
             report.keeping_action = self.attribute("keeping_action", np.copy)(actions[-1])
         return observation
 
     def _count(self, report: Report, reward: float, terminated: bool, truncated: bool) -> None:
         report.steps += 1
         report.reward += reward
-        self._succeeded |= report.goal_met
+        self._succeeded |= report.goal_met and self._step <= self._limit
         if self._episode.dense and terminated and self._succeeded:
             report.reward += max(reward, 0) * (self.max_steps - self._step)  # as if it stayed at the goal
-        if not (self._succeeded and self._episode.hold):
-            self._done = self._ends(terminated) or truncated or self._step >= self._limit
+        self._done = self._ends(report.goal_met, terminated, truncated or self._step >= self._limit)
 
-    def _ends(self, terminated: bool) -> bool:
-        if self._episode.play_on:
-            return terminated and not self._succeeded
-        return (terminated and not self._episode.unstopped) or (self._succeeded and not self._episode.dense)
+    def _ends(self, goal_met: bool, terminated: bool, out_of_time: bool) -> bool:
+        episode = self._episode
+        if self._succeeded and episode.hold:
+            return False
+        if episode.duration:
+            return goal_met or self._step >= episode.duration
+        if episode.play_on:
+            return out_of_time or (terminated and not self._succeeded)
+        return out_of_time or terminated or (self._succeeded and not episode.dense)
 
     def _observe(self, observation: Any, report: Report, buffers: Mapping[str, np.ndarray]) -> None:
         if not self._episode.blind:

@@ -16,6 +16,8 @@ from flowrl.base.distributed import World
 from flowrl.config import build
 from flowrl.evaluation.scoring import evaluate
 from flowrl.policy.flow import FlowRL
+from flowrl.rewards.returns import env_rewards
+from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.actors import Recorded
 from flowrl.rollout.player import Player
 from flowrl.rollout.records import Start
@@ -31,14 +33,15 @@ class Picker:
     observes = True
     threads = 1
 
-    def __init__(self, env, afterwards):
+    def __init__(self, env, afterwards, late_by=0):
         env.reset(seed=0)
         script = env.expert_actions(np.random.default_rng(0))
-        self._plan = np.vstack([script, [script[-1]] * 32, script[-1] + np.linspace(0, afterwards, 32)])
+        self.plan = np.vstack([script, [script[-1]] * 32, script[-1] + np.linspace(0, afterwards, 32)])
+        self._late_by = late_by
         self.step = 0
 
     def act(self, observations):
-        chunk = self._plan.take(self.step + np.arange(CHUNK), axis=0, mode="clip")
+        chunk = self.plan.take(self.step - self._late_by + np.arange(CHUNK), axis=0, mode="clip")
         self.step += CHUNK
         return Recorded(chunk[None], [self.step // CHUNK])
 
@@ -69,6 +72,27 @@ def test_what_follows_a_success_is_measured_and_does_not_undo_it(player_and_env,
     )
 
 
+def test_a_success_is_rewarded_only_if_it_lasts(player_and_env):
+    player, env = player_and_env
+    episodes = [player.play(Picker(env, [0] * 5 + [jaw]), [Start(0, hold=150)]).episodes[0] for jaw in (0, 40)]
+    assert [episode.success for episode in episodes] == [True, True]
+    assert [reward.sum() for reward in env_rewards(EnvReward(), episodes, 1)] == [1, 0]
+
+
+def test_a_failure_is_measured_for_as_long_as_the_cards_command_runs(player_and_env):
+    player, env = player_and_env
+    limit = player.spec.max_steps
+    pressing = Picker(env, [0, 45, 0, 0, 0, 0], late_by=limit)
+    pressing.plan[:, -1] = pressing.plan[0, -1]  # it never closes its jaws
+    pressing.plan[50:] = pressing.plan[-1]
+    (episode,) = evaluate(player, pressing, [0], hold_seconds=5).episodes
+    assert (episode.success, episode.steps, episode.strain.broke_a_limit) == (False, 2 * limit, True)
+
+    (episode,) = evaluate(player, Picker(env, [0] * 6, late_by=limit), [0], hold_seconds=5).episodes
+    assert not episode.success
+    assert limit < episode.steps < 2 * limit  # it has lifted the cube, but too late
+
+
 def test_holds_are_kept_apart_and_labelled_with_the_way_back(player_and_env):
     player, env = player_and_env
     actor = Picker(env, [20, 0, 0, 0, 0, 0])
@@ -80,8 +104,8 @@ def test_holds_are_kept_apart_and_labelled_with_the_way_back(player_and_env):
     adapter = load(None)
     labels = adapter.to_env_units(hold_labels([episode], adapter, player.spec), np.zeros((1, 6), np.float32))
     first, last = episode.holds[0], episode.holds[-1]
-    np.testing.assert_allclose(labels[[0, -1], -1], [first.keeping_action] * 2, atol=0.01)
-    assert first.keeping_action[0] == pytest.approx(first.last_action[0], abs=0.1)
+    np.testing.assert_allclose(labels[[0, -1], -1], [episode.keeping_action] * 2, atol=0.01)
+    assert episode.keeping_action[0] == pytest.approx(first.last_action[0], abs=0.1)
     assert labels[-1, 0, 0] == pytest.approx(last.last_action[0] - 20 / 16, abs=0.3)
 
 

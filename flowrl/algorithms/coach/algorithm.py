@@ -42,6 +42,8 @@ from flowrl.rollout.actors import FlowActor
 from flowrl.rollout.player import Interrupted, Stop, TimeLimits
 from flowrl.rollout.records import Episode, Rollout, Start
 
+_UNSTOPPED_EVERY = 4  # episodes. Nothing stops a real arm that has failed, so the policy must learn to be gentle then.
+
 
 @dataclass(frozen=True)
 class CoachedRollout(Rollout):
@@ -78,6 +80,10 @@ class Coaching(Algorithm[CoachedRollout]):
     def collect(self, starts: Sequence[Start], iteration: Iteration, stop: Stop) -> CoachedRollout:
         self._dataset.experience.begin(iteration.number)
         others, own_starts = self._guidance.collect(self._coaches[0], starts, iteration, stop)
+        own_starts = [
+            start if number % _UNSTOPPED_EVERY else replace(start, duration=self._setup.spec.duration)
+            for number, start in enumerate(own_starts)
+        ]
         actor = RecordingActor(FlowActor(self._setup.policy), self._dataset, teacher_inputs)
         own = self._player.play(actor, own_starts, stop, limits=self._time_limits())
         return CoachedRollout(own.episodes, own.faulty, own.seconds, others)
