@@ -71,9 +71,9 @@ def _check_the_columns(dataset: Dataset, hints: SO101Config) -> None:
     unknown = sorted(set(hints.camera_poses) - set(cameras))
     require(not unknown, f"env.camera_poses names {unknown}, but the dataset's cameras are {cameras}.")
     for name, hint in hints.camera_poses.items():
-        fits = isinstance(hint, dict) and ("position" in hint) == ("target" in hint)
+        fits = isinstance(hint, dict) and ("position" in hint or "target" not in hint)
         require(
             fits and hint.keys() <= {"position", "target", "up", "fovy", "mount"},
-            f"env.camera_poses.{name}={hint} is no hint. Give a mount, or a position and a target.",
+            f"env.camera_poses.{name}={hint} is no hint. Give a mount, or a rough position.",
         )
         resolve_poses({name: asdict(CAMERAS["front"]) | hint})

@@ -1,8 +1,7 @@
-"""Finds roughly where a fixed camera is, with no first guess."""
+"""Finds roughly where a fixed camera is, with no first guess or with one by eye."""
 
 import itertools
 import re
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -26,6 +25,7 @@ _STEPS = np.diag([0.2, 0.15, 0.15, 0.15, 0.03, 0.03, 0.3])  # of the simplex: se
 _KEPT = (10, 3, 1)  # candidates, in each round of the search
 _OF_THE_ZOOM = 0.3
 _BUSY = 0.7
+_BY_EYE = np.radians(35)  # how far off an owner's word for a camera's direction may be
 _SLOW = 2  # pixels of flow, beyond which only its direction counts
 
 
@@ -37,8 +37,11 @@ def is_on_gripper(name: str, footage: Footage) -> bool:
     return min(float(changes.mean()), footage.busy_share()) > _BUSY
 
 
-def find_fixed_camera(scene: Scene, footage: Footage) -> Camera:
-    """The view from which the arm's movements best match the frames' flow. What stays put cannot mislead it."""
+def find_fixed_camera(scene: Scene, footage: Footage, hint: np.ndarray | None = None) -> Camera:
+    """The view from which the arm's movements best match the frames' flow. What stays put cannot mislead it.
+
+    A `hint` is a rough position. The search then begins only on that side of the arm.
+    """
     rng = np.random.default_rng(0)
     size = footage.frames.shape[1:3]
     points = _points_in_the_arm(scene, footage.gap, rng)
@@ -69,6 +72,10 @@ def find_fixed_camera(scene: Scene, footage: Footage) -> Camera:
     for azimuth, elevation, roll, fovy in itertools.product(_AZIMUTHS, _ELEVATIONS, np.arange(4) * np.pi / 2, _FOVYS):
         scale = focal_length(fovy, size) / _DISTANCE
         views.append(np.array([azimuth, elevation, roll, np.log(scale), *off_centre / scale, np.log(_DISTANCE)]))
+    if hint is not None:
+        side = (hint - middle) / np.linalg.norm(hint - middle)
+        angles = np.arccos([_orbit(view, middle, size).axes[:, 2] @ side for view in views])
+        views = list(itertools.compress(views, angles <= max(_BY_EYE, angles.min())))
     for kept in _KEPT:
         best = sorted(views, key=mismatch)[:kept]
         simplexes = [np.vstack([view, view + _STEPS]) for view in best]
@@ -77,7 +84,7 @@ def find_fixed_camera(scene: Scene, footage: Footage) -> Camera:
             minimize(mismatch, view, method="Nelder-Mead", options=each).x
             for view, each in zip(best, options, strict=True)
         ]
-    return replace(_orbit(views[0], middle, size), earlier=footage.stands.first_guess())
+    return _orbit(views[0], middle, size)
 
 
 def _directions(flow: np.ndarray) -> np.ndarray:

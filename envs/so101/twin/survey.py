@@ -49,7 +49,7 @@ class Survey:
         log.info("Reading %d pairs of frames of each camera.", len(scene.moments))
         footage = {camera_name(key): Footage.read(scene, key).evenly_exposed() for key in scene.motions[0].log.videos}
         poses = {name: _first_pose(name, each, hints.get(name, {})) for name, each in footage.items()}
-        self._hinted = {name for name, hint in hints.items() if "position" in hint}
+        self._hinted = {name: np.array(hint["position"]) for name, hint in hints.items() if "position" in hint}
         self._fixed = {name: footage[name].steadied() for name, pose in poses.items() if pose.mount == "table"}
         flows = (TableFlow.of(name, footage[name]) for name in footage if name not in self._fixed)
         self.flows = {flow.camera: flow for flow in flows if len(flow.moment) >= _FEWEST_TRACKS * len(scene.moments)}
@@ -65,8 +65,7 @@ class Survey:
         scene.arm = _stage(task, poses, meshes)
         for name, each in footage.items():
             scene.stands[name] = each.stands
-            camera = Camera.of(poses[name], each.frames.shape[1:3])
-            scene.cameras[name] = replace(camera, earlier=each.stands.first_guess())
+            self._place(name, Camera.of(poses[name], each.frames.shape[1:3]))
         self.symmetries = np.array([symmetry(task.objects[name], scene.arm.extents[name].half) for name in scene.names])
 
     def find_the_cameras(self) -> None:
@@ -75,15 +74,15 @@ class Survey:
         for name, flow in self.flows.items():
             if name not in self._hinted:
                 log.info("Searching for the camera %r on the gripper.", name)
-                scene.cameras[name] = wrist.by_the_flow(scene, flow)
+                scene.cameras[name], scene.lag = wrist.by_the_flow(scene, flow)
             flow.fit(scene)
         if self.flows:
             scene.places = scene.guessed_places()
             roll.find_the_roll(scene, self._frames_of(self.flows))
             self._refine(self.flows, _ALL_ROUNDS)
-        for name in sorted(self._fixed.keys() - self._hinted):
+        for name in sorted(self._fixed):
             log.info("Searching for the fixed camera %r.", name)
-            scene.cameras[name] = search.find_fixed_camera(scene, self._fixed[name])
+            self._place(name, search.find_fixed_camera(scene, self._fixed[name], self._hinted.get(name)))
         if self._fixed:
             self._refine(self._fixed, _FIXED_ROUNDS, "cameras" if self.flows else "all")
         for _ in range(0 if self.flows or not self._fixed else _ROLL_SEARCHES):  # the camera makes up for a wrong roll
@@ -113,6 +112,9 @@ class Survey:
         self._refine(self.frames, _ALL_ROUNDS + _LAST_ROUNDS, "places")
         seen = sightings.sightings(scene, self.frames, classifiers)
         return sightings.shown_places(scene, seen, _FEWEST_SIGHTINGS)
+
+    def _place(self, name: str, camera: Camera) -> None:
+        self.scene.cameras[name] = replace(camera, earlier=self.scene.stands[name].first_guess())
 
     def _frames_of(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.frames[name] for name in cameras}

@@ -42,7 +42,8 @@ def judge(survey: Survey, tolerance: float) -> Verdict:
     scene = survey.scene
     seen = sightings(scene, survey.frames, classifiers_for(scene, survey.frames))
     held_out = seen[scene.held_out[seen.episode]]
-    if near := [name for name, camera in scene.cameras.items() if camera.on_gripper]:
+    near = [name for name, camera in scene.cameras.items() if camera.on_gripper]
+    if near:
         # From afar, a carried object is hard to tell from the jaws.
         held_out = held_out[held_out.is_resting | (held_out.thing < 0) | held_out.camera.isin(near)]
     cameras = {}
@@ -55,20 +56,18 @@ def judge(survey: Survey, tolerance: float) -> Verdict:
     misfits = [
         misfit for name, fit in cameras.items() if (misfit := _of_a_camera(name, fit, scene.cameras[name].on_gripper))
     ]
-    uncertainty = _uncertainty(survey, is_shown)
+    deviations = _DEVIATIONS_WITH_A_WRIST_CAMERA if near else _DEVIATIONS_WITHOUT
+    uncertainty = deviations * _deviation(survey, is_shown)
     misfits = misfits or _of_the_objects(survey, is_shown) or _of_the_uncertainty(uncertainty, tolerance)
     return Verdict(cameras, is_shown, uncertainty, misfits)
 
 
-def _uncertainty(survey: Survey, is_shown: np.ndarray) -> float:
+def _deviation(survey: Survey, is_shown: np.ndarray) -> float:
     """Of the least certain object, in a typical recording."""
     typical = [
         np.median(each[shown]) for each, shown in zip(survey.uncertainty.T, is_shown.T, strict=True) if shown.any()
     ]
-    has_a_wrist_camera = any(camera.on_gripper for camera in survey.scene.cameras.values())
-    return float(max(typical, default=0)) * (
-        _DEVIATIONS_WITH_A_WRIST_CAMERA if has_a_wrist_camera else _DEVIATIONS_WITHOUT
-    )
+    return float(max(typical, default=0))
 
 
 def _of_the_uncertainty(uncertainty: float, tolerance: float) -> list[str]:
@@ -90,7 +89,7 @@ def _of_a_camera(name: str, fit: CameraFit, on_gripper: bool) -> str | None:
     mount = "table" if on_gripper else "gripper"
     remedy = (
         "check the objects' sizes, that nothing hides them, and that they differ from the arm in colour. Or say "
-        f"roughly where it is: '{setting}={{position:[X,Y,Z],target:[X,Y,Z]}}'"
+        f"by eye where it is, in metres ahead of the arm, to its left and up: '{setting}.position=[X,Y,Z]'"
     )
     if on_gripper and fit.explained_flow is None:
         remedy = "name the object's `color` in the task file, or record again on a table with a pattern"

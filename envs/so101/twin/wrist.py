@@ -1,5 +1,6 @@
 """Finds roughly where a camera on the gripper is: by the table's flow or, over a plain table, by the object."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -23,17 +24,17 @@ _SMALLEST_BLOB = 20  # pixels
 _FEWEST_BLOBS = 6  # frames
 
 
-def by_the_flow(scene: Scene, flow: TableFlow) -> Camera:
-    """This also sets the scene's `lag` roughly, since a wrong one can lead the search astray."""
+def by_the_flow(scene: Scene, flow: TableFlow) -> tuple[Camera, float]:
+    """And roughly its lag, in steps, since a wrong one can lead the search astray."""
     few = flow.only(np.flatnonzero(~flow.is_held_out(scene))[:_TRACKS])
     fits = []
-    for seconds in _LAGS:
-        scene.lag = seconds * scene.motions[0].fps
-        errors = functools.partial(few.errors, scene, Poses(scene))
+    for lag in np.multiply(_LAGS, scene.motions[0].fps).tolist():
+        lagging = copy.copy(scene)
+        lagging.lag = lag
+        errors = functools.partial(few.errors, lagging, Poses(lagging))
         camera = _best(lambda each: errors(each).ravel() / _ROUGH, scene.cameras[flow.camera].size)  # noqa: B023
-        fits.append((np.median(np.abs(errors(camera))), scene.lag, camera))
-    _, scene.lag, camera = min(fits, key=lambda fit: fit[0])
-    return camera
+        fits.append((np.median(np.abs(errors(camera))), camera, lag))
+    return min(fits, key=lambda fit: fit[0])[1:]
 
 
 def by_the_object(scene: Scene, frames: np.ndarray, colors: dict[str | None, np.ndarray]) -> Camera | None:

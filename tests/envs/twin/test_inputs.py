@@ -64,7 +64,7 @@ def test_a_bad_hint_is_refused_before_the_fit(recordings, refused, monkeypatch, 
 
 @pytest.mark.slow
 def test_a_twin_that_does_not_fit_keeps_its_pictures_and_cannot_be_trained_in(recordings, refused):
-    assert "front fits badly" in refused("match", *MATCH, "env.camera_poses.front={position:[1,0,0.3],target:[2,0,0]}")
+    assert "front fits badly" in refused("match", *MATCH, "env.camera_poses.front.mount=gripper")
     assert Path("desk/twin/cameras.png").exists()
     assert "Infinity" not in Path("desk/twin/match.json").read_text()
     assert "env/twin" in refused("train", "--config-dir=desk/twin", "env=twin")

@@ -16,12 +16,20 @@ import twins
 from flowrl import api
 from flowrl.attempts.recorder import COLUMNS, Recorder
 from flowrl.data.recordings import open_dataset, read_trajectories
+from flowrl.envs.so101.cameras import CameraPose
 from flowrl.envs.so101.env import SO101Env
 from flowrl.envs.so101.kinematics import yaw_matrix
 from flowrl.envs.so101.replays import read_replays
+from flowrl.envs.so101.settings import SO101Config
+from flowrl.envs.so101.tasks.task_file import read_partial_task, read_task
 from flowrl.envs.so101.twin.attempts import follow
+from flowrl.envs.so101.twin.footage import Footage
+from flowrl.envs.so101.twin.grasps import find_carries
+from flowrl.envs.so101.twin.inputs import read_motions
 from flowrl.envs.so101.twin.motion import Motion, top_speed
 from flowrl.envs.so101.twin.replay import NO_GRASP, replay_recording
+from flowrl.envs.so101.twin.search import find_fixed_camera
+from flowrl.envs.so101.twin.survey import first_scene
 from flowrl.simulation.plugin import plugin_for
 from from_recordings import PAN_AXIS
 from runner import Bench
@@ -52,6 +60,7 @@ def test_the_whole_path(desk, tmp_path, refused):
     """One test, since the parts would each fit the twin again on another worker."""
     folder, world = desk
     the_fit_is_close(folder, world)
+    a_hint_by_eye_chooses_the_side_that_is_searched(folder, world)
     the_task_is_completed(folder)
     bent_replays_succeed_without_idling_or_hurrying(folder)
     a_recording_that_does_not_replay_is_explained(folder)
@@ -79,6 +88,25 @@ def the_fit_is_close(folder, world):
     np.testing.assert_allclose(fitted["arm_color"], world["desk"]["arm_color"], atol=0.08)
 
 
+def a_hint_by_eye_chooses_the_side_that_is_searched(folder, world):
+    task = read_partial_task(str(folder / "desk/owner.yaml"))
+    motions, _ = read_motions(open_dataset(str(folder / "recordings"), "dataset"), task, SO101Config(), EPISODES)
+    scene = first_scene(motions, task, "outline")
+    name, true = next(iter(world["camera_poses"].items()))
+    footage = Footage.read(scene, f"observation.images.{name}")
+
+    def degrees_off(hint):
+        back = find_fixed_camera(scene, footage, hint).axes[:, 2]
+        return np.degrees(np.arccos(back @ CameraPose(**true).axes[:, 2]))
+
+    position, target = np.array(true["position"]), np.array(true["target"])
+    assert (
+        degrees_off(position + np.array([0.1, -0.1, 0.1]))
+        < 15
+        < degrees_off(target + (position - target) * (-1, -1, 0))
+    )
+
+
 def the_task_is_completed(folder):
     true, fitted = (yaml.safe_load((folder / name / "task.yaml").read_text()) for name in ("desk", "twin"))
     assert fitted["instruction"] == [hidden_desk.INSTRUCTION]
@@ -100,9 +128,6 @@ def bent_replays_succeed_without_idling_or_hurrying(folder):
 
 
 def a_recording_that_does_not_replay_is_explained(folder):
-    from flowrl.envs.so101.tasks.task_file import read_task
-    from flowrl.envs.so101.twin.grasps import find_carries
-
     config = twin_settings(folder)
     env, replay = (
         SO101Env(config.task, desk=config.desk | {"backgrounds": {}}),
