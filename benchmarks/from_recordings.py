@@ -23,7 +23,7 @@ from flowrl.envs.so101.units import arm_units
 from flowrl.evaluation.scoring import evaluate
 from flowrl.rollout.actors import FlowActor, StockActor
 from flowrl.rollout.player import Player
-from hidden_desk import draw_desk, record
+from hidden_desk import STEPS, draw_desk, record
 from runner import TEST_SEED, Bench, Result, cost, figures, on_test_seeds, percent, summary_of
 from untidy_desk import UntidyArm, UntidyDesk
 
@@ -52,8 +52,8 @@ SIZES = {
         image_size=[96, 128],
         cloning=["recipe=real", "episodes=null", "stride=4", "expert_steps=1500"],
         training=[
-            *("preset=small_policy", "algo.train_backbone=false", "algo.teach_steps=300"),
-            *("env.batch=32", "train.episodes=96", "eval.episodes=1", "eval.as_trained=false"),
+            *("preset=full_size", "train.iterations=12", "algo.teach_steps=200", "algo.teach_lr=3e-3"),
+            *("eval.episodes=1", "eval.validation_episodes=0", "eval.zero_noise=false", "eval.as_trained=false"),
         ],
         cloning_with_replays=["episodes=100", "stride=8"],
     ),
@@ -99,16 +99,18 @@ def learn(bench: Bench, desk: UntidyDesk | None, size: str, seed: int, count: in
     run = bench.flowrl("train", f"run{suffix}", *twin, *training)
     cap, limits = as_the_card_says(bench.folder / "twin")
     unlimited = (cap, "env.limits.table_force=null", "env.limits.joint_speed=null")  # which favours the alternatives
+    duration = max(STEPS, 2 * yaml.safe_load((bench.folder / "twin/task.yaml").read_text())["steps"])  # the card's
     play = functools.partial(at_the_desk, bench, untidy=desk)
     played = {
-        "after": play(f"after{suffix}", run, count, cap, *limits, hold=5),
+        "after": play(f"after{suffix}", run, count, cap, *limits, hold=5, duration=duration),
         "before": play(f"before{suffix}", start, count, *unlimited),
         "zero_noise": play(f"zero_noise{suffix}", start, count, *unlimited, zero_noise=True),
     }
     if replay_clone:
         going_on = [f"backbone={start}"] if size == "small" else []
         mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
-        played["replay_clone"] = play(f"replays{suffix}", mixed, count, *unlimited)
+        executed = json.loads((run / "last/config.json").read_text())["n_action_steps"]
+        played["replay_clone"] = play(f"replays{suffix}", mixed, count, *unlimited, f"policy.n_action_steps={executed}")
 
     summary = summary_of(run)
     dataset = open_dataset(str(recordings), "dataset")
@@ -181,6 +183,7 @@ def at_the_desk(
     *settings: str,
     zero_noise: bool = False,
     hold: float = 0,
+    duration: int = STEPS,
     untidy: UntidyDesk | None = None,
 ) -> dict[str, Any]:
     """Each episode's outcome and strain. Nothing stops the arm, but a success counts only within any limits.
@@ -197,7 +200,8 @@ def at_the_desk(
             adapter = build.adapter(config.policy, pool.spec)
             stock = StockPolicy.of(adapter)
             actor = StockActor(stock, adapter, zero_noise) if stock.in_fp32 else FlowActor.of(adapter, zero_noise)
-            played = evaluate(Player(pool), actor, range(TEST_SEED, TEST_SEED + count), hold_seconds=hold)
+            test_seeds = range(TEST_SEED, TEST_SEED + count)
+            played = evaluate(Player(pool), actor, test_seeds, hold_seconds=hold, duration=duration)
         return {
             "outcomes": played.outcomes.tolist(),
             "speeds": [each.strain.joint_speed for each in played.episodes],

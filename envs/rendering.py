@@ -79,11 +79,13 @@ class Renderer:
         return geoms[numbers], float(near) / (1 - depth * float(1 - near / far))
 
     def without_planes(
-        self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int
+        self, model: mujoco.MjModel, data: mujoco.MjData, camera: str, height: int, width: int, but: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """An image, and OpenGL's depth, which is 1 where nothing is."""
+        """An image, and OpenGL's depth, which is 1 where nothing is. The plane that `but` names is kept."""
         groups = model.geom_group.copy()
         model.geom_group[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE] = _HIDDEN
+        if but:
+            model.geom(but).group = groups[model.geom(but).id]
         self._render(model, data, camera, slice(0), viewport := mujoco.MjrRect(0, 0, width, height))
         model.geom_group[:] = groups
         image = np.empty((height, width, 3), np.uint8)

@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 policy:
-  n_action_steps: 16
+  n_action_steps: ${at_30_fps:16}
 env:
   batch: 32
 algo:

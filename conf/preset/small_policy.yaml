@@ -1,5 +1,7 @@
 # @package _global_
 # For algo=coach and a small policy that flowrl.starter cloned from recordings, which is trained whole.
+policy:
+  n_action_steps: ${at_30_fps:null}
 env:
   batch: 64
 algo:

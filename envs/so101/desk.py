@@ -15,7 +15,7 @@ BACKDROP = "desk/backdrop"
 SURFACES = (CLOTH, BACKDROP)
 PHOTO_SIDE = 512
 _TABLE_HALF = 0.5
-_MIDDLE = np.array([0.2, 0.0])
+MIDDLE = np.array([0.2, 0.0])
 _WALL_BEHIND = 0.45  # from the workspace
 _WALL_HALF = (0.8, 0.45)  # its width and height
 SERVO_SHADE = 0.3  # the printed parts are brighter
@@ -57,11 +57,11 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "
 
     The backdrop faces this `camera`.
     """
-    away = _MIDDLE - spec.camera(camera).pos[:2]
+    away = MIDDLE - spec.camera(camera).pos[:2]
     away = away / np.linalg.norm(away) if np.linalg.norm(away) > 0.01 else np.array([-1.0, 0])
-    wall = (*(_MIDDLE + _WALL_BEHIND * away), _WALL_HALF[1])
+    wall = (*(MIDDLE + _WALL_BEHIND * away), _WALL_HALF[1])
     poses = {
-        CLOTH: {"pos": (*_MIDDLE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
+        CLOTH: {"pos": (*MIDDLE, 0.0002), "xyaxes": (0, 1, 0, -1, 0, 0), "size": (_TABLE_HALF, _TABLE_HALF, 1)},
         BACKDROP: {"pos": wall, "xyaxes": (away[1], -away[0], 0, 0, 0, 1), "size": (*_WALL_HALF, 1)},
     }
     for name, photo in zip(SURFACES, (desk.table, desk.backdrop), strict=True):
@@ -75,14 +75,19 @@ def furnish(spec: mujoco.MjSpec, desk: Desk, all_surfaces: bool, camera: str = "
             material = add_picture(spec, name, np.asarray(read_photo(photo).resize((PHOTO_SIDE,) * 2))) if photo else ""
             spec.worldbody.add_geom(name=name, material=material, **plane, **poses[name])
     if desk.shadows:
-        spec.visual.quality.shadowsize = 512
+        allow_shadows(spec)
         spec.light("lamp").castshadow = True
-        spec.light("lamp").pos = (0.35, -0.15, 0.5)
+
+
+def allow_shadows(spec: mujoco.MjSpec) -> None:
+    """Near the arm, once the lamp casts them."""
+    spec.visual.quality.shadowsize = 512
+    spec.light("lamp").pos = (0.35, -0.15, 0.5)
 
 
 def table_points(spots: np.ndarray) -> np.ndarray:
     """The (x, y) at spots of the table's photograph, which are given as shares of its width and its height."""
-    return _MIDDLE + _TABLE_HALF * (2 * spots[..., ::-1] - 1)
+    return MIDDLE + _TABLE_HALF * (2 * spots[..., ::-1] - 1)
 
 
 def add_picture(spec: mujoco.MjSpec, name: str, pixels: np.ndarray) -> str:

@@ -18,6 +18,7 @@ from flowrl.base.settings import checked
 from flowrl.envs.rendering import Renderer, shared_renderer
 from flowrl.envs.so101 import scene
 from flowrl.envs.so101.cameras import CAMERAS, resolve_poses
+from flowrl.envs.so101.desk import CLOTH
 from flowrl.envs.so101.expert import trajectory
 from flowrl.envs.so101.extents import Extent, measure
 from flowrl.envs.so101.guard import ArmGuard
@@ -317,7 +318,7 @@ class SO101Env(gymnasium.Env):
     def renderer(self) -> Renderer:
         if self._renderer is None:
             assets = zlib.crc32(self.model.tex_data), zlib.crc32(self.model.mesh_vert)
-            self._renderer = shared_renderer(self.model, assets, effects=self._desk.shadows)
+            self._renderer = shared_renderer(self.model, assets, effects=bool(self.model.vis.quality.shadowsize))
         return self._renderer
 
     def goal(self) -> np.ndarray:
@@ -380,11 +381,12 @@ class SO101Env(gymnasium.Env):
 
     def _view(self, data: mujoco.MjData, camera: str, height: int, width: int) -> np.ndarray:
         photo = None if self._randomizer.dressed else self._desk.backgrounds.get(camera)
+        shaded = CLOTH if self._desk.table and self.model.light_castshadow.any() else None  # a photograph takes none
 
         def render(*size: int) -> tuple[np.ndarray, ...]:
             if photo is None:
                 return (self.renderer.render(self.model, data, camera, *size),)
-            return self.renderer.without_planes(self.model, data, camera, *size)
+            return self.renderer.without_planes(self.model, data, camera, *size, but=shaded)
 
         image, *depth = through_the_lens(render, self.model, camera, (height, width), self._lenses[camera])
         return image if photo is None else np.where(depth[0][..., None] < 1, image, _background(photo, height, width))

@@ -8,18 +8,22 @@ import numpy as np
 from PIL import Image
 
 from flowrl.envs.so101.clutter import add_clutter, scatter
-from flowrl.envs.so101.desk import CLOTH, SURFACES, add_picture
+from flowrl.envs.so101.desk import CLOTH, MIDDLE, SURFACES, add_picture, allow_shadows
 from flowrl.envs.so101.servos import Servos
 from flowrl.envs.so101.settings import Desk, Randomization
 from flowrl.envs.so101.units import JOINTS
 
 _PATTERNS = 32
 _PATTERN_SIDE = 128
+_LAMP_DISTANCE = 0.8  # metres
+_SLANT = 0.7  # the longest shadow along each axis, as a share of the height that casts it
 
 
 def prepare(spec: mujoco.MjSpec, spread: Randomization) -> None:
     """Add to a scene what its `Randomizer` will switch on and off."""
     add_clutter(spec, "desk/distractor", spread.distractors)
+    if spread.shadows:
+        allow_shadows(spec)
     rng = np.random.default_rng(0)
     for number in range(_PATTERNS if spread.textures else 0):
         add_picture(spec, f"pattern_{number}", _pattern(rng))
@@ -39,7 +43,8 @@ class Randomizer:
     """Redraws a model's values around those it had when this was made. `apply` also sets the attributes below."""
 
     _FIELDS = (
-        *("light_diffuse", "light_dir", "geom_rgba", "geom_friction", "body_mass", "body_inertia", "geom_matid"),
+        *("light_diffuse", "light_dir", "light_pos", "light_castshadow"),
+        *("geom_rgba", "geom_friction", "body_mass", "body_inertia", "geom_matid"),
         *("cam_pos", "cam_quat", "cam_fovy", "actuator_gainprm", "actuator_biasprm", "dof_damping"),
         *("geom_size", "geom_pos", "geom_aabb", "geom_rbound", "bvh_aabb"),
     )
@@ -72,7 +77,8 @@ class Randomizer:
             getattr(model, name)[:] = values
         self._vary_materials(rng)
         # Each of these has a generator of its own, so that turning one off leaves the others as they were.
-        kinds = (self._move_cameras, self._dress, self._distract, self._sample_tints, self._resize, self._vary_servos)
+        kinds = [self._move_cameras, self._dress, self._distract, self._sample_tints, self._resize, self._vary_servos]
+        kinds.append(self._cast_shadows)
         for vary, own in zip(kinds, rng.spawn(len(kinds)), strict=True):
             vary(own)
         mujoco.mj_setConst(model, data)
@@ -98,6 +104,14 @@ class Randomizer:
             parts = model.body_rootid == body
             model.body_mass[parts] *= factor
             model.body_inertia[parts] *= factor
+
+    def _cast_shadows(self, rng: np.random.Generator) -> None:
+        if rng.uniform() < self._spread.shadows:
+            lamp = self._model.light("lamp")
+            lamp.castshadow = True
+            slant = np.append(rng.uniform(-_SLANT, _SLANT, 2), -1)
+            lamp.dir = slant / np.linalg.norm(slant)
+            lamp.pos = np.append(MIDDLE, 0) - _LAMP_DISTANCE * lamp.dir
 
     def _move_cameras(self, rng: np.random.Generator) -> None:
         spread = self._spread

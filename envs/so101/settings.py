@@ -85,6 +85,8 @@ class Randomization:
 
     lighting: Spread = 0.0
     """A share of the light."""
+    shadows: Share = 0.0
+    """The chance that the lamp casts shadows, from anywhere above."""
     colors: Spread = 0.0
     """A share of each part's colour."""
     image_color: Spread = 0.0

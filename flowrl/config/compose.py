@@ -4,6 +4,7 @@ Two things depend on the settings themselves, and are settled in a second pass: 
 has saved, and what `preset=full_size` stands for.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any
@@ -35,6 +36,13 @@ def register(command: str) -> None:
             node = OmegaConf.merge({group: OmegaConf.structured(choice.settings)}, choice.defaults)
             store.store(option, node, group, package="_global_")
     Plugins.instance().register(UserFiles)
+    OmegaConf.register_new_resolver("at_30_fps", _at_30_fps, replace=True)
+
+
+def _at_30_fps(steps: int | None, *, _root_: DictConfig) -> int | None:
+    """For `n_action_steps`. A slower arm gets half a second's, since it would move blindly for too long."""
+    fps = OmegaConf.select(_root_, "env.desk.fps", default=30)
+    return math.ceil(fps / 2) if isinstance(fps, int) and 0 < fps < 30 else steps
 
 
 def first_pass(command: str, overrides: Sequence[str]) -> list[str]:

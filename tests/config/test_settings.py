@@ -157,6 +157,15 @@ def test_the_full_size_preset_follows_the_algorithm_and_a_resumed_run_keeps_what
     assert (now.algo, now.policy, now.train) == (then.algo, then.policy, then.train)
 
 
+@pytest.mark.parametrize(("preset", "usual"), [("full_size", 16), ("small_policy", None)])
+def test_a_preset_lets_a_slow_arm_decide_twice_a_second(preset, usual):
+    def executed(*settings):
+        return api.settings("algo=coach", f"preset={preset}", *settings).policy.n_action_steps
+
+    assert executed() == executed("env.desk.fps=60") == executed("env=pusht") == usual
+    assert (executed("env.desk.fps=15"), executed("env.desk.fps=15", "policy.n_action_steps=12")) == (8, 12)
+
+
 def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
     Path("mine/preset").mkdir(parents=True)
     Path("mine/preset/big.yaml").write_text("# @package _global_\ndefaults: [full_size, _self_]\nenv: {batch: 5}\n")

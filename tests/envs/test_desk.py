@@ -81,3 +81,19 @@ def test_each_setting_of_the_desk_shows(desk):
 def test_what_is_no_photograph_is_refused():
     with pytest.raises(FlowRLError, match=r"absent\.jpg"):
         make(desk={"table": "absent.jpg"})
+
+
+def test_random_shadows_fall_on_a_photographed_table_from_any_side():
+    for name in ("table.png", "background.png"):
+        Image.new("RGB", (64, 64), (200, 200, 200)).save(name)
+    desk = {"table": "table.png", "backgrounds": {"front": "background.png"}}
+    above = {"front": {"position": [0.21, 0, 0.8], "target": [0.2, 0, 0], "fovy": 60}}
+    env = make(desk=desk, camera_poses=above, randomize={"shadows": 0.75})
+    middles = []
+    for seed in range(12):
+        image = env.reset(seed=seed)[0]["pixels"]["front"].astype(int)
+        is_shade = (np.ptp(image, axis=-1) < 5) & (image[..., 0] > 80) & (image[..., 0] < 0.8 * np.median(image))
+        assert (is_shade.sum() > 10) == env.unwrapped.model.light_castshadow.any()
+        middles += [np.argwhere(is_shade).mean(0)] if is_shade.any() else []
+    assert 4 < len(middles) < 12
+    assert np.ptp(middles, axis=0).min() > 5

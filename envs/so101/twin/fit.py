@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _TABLE_FORCE = 3.0  # newtons
 _FOR_THE_JAW = 6  # recordings
 # As `Randomization` has them. Recordings do not show mass or friction, and the light will change.
-_VARYING = {"lighting": 0.25, "colors": 0.12, "image_color": 0.12, "textures": 0.15, "distractors": 4}
+_VARYING = {"lighting": 0.4, "shadows": 0.75, "colors": 0.12, "image_color": 0.12, "textures": 0.15, "distractors": 4}
 _VARYING |= {"mass": 0.5, "friction": 0.3, "object_size": 0.04, "servo_gains": 0.15}
 # For each millimetre by which the fit is uncertain.
 _GEOMETRY = {"camera_position": 0.0012, "wrist_camera_position": 0.0006, "camera_angle": 0.16, "camera_fovy": 0.16}
