@@ -58,6 +58,15 @@ def python(program: str, argument: str) -> str:
 
 VIDEOS = {"videos": flowrl("demos episodes={n} videos=true env.image_size=[480,640] seed=5000 dir={out}")}
 IMAGES = {"images": flowrl("demos episodes=10 seed=6000 dir={out}")}
+DESK = "env=so101_place desk=realistic env.meshes=outline env.image_size=[480,640]"
+BLOCK_IN_A_BOWL = {
+    "objects": {
+        "block": {"shape": "box", "size": 0.025},
+        "bowl": {"shape": "container", "size": [0.08, 0.025], "fixed": True},
+    },
+    "goal": [{"object": "block", "inside": "bowl", "released": True}],
+}
+WRITE = f"import pathlib, sys; pathlib.Path(sys.argv[1]).write_text({json.dumps(BLOCK_IN_A_BOWL)!r})"
 CASES = {
     "start-up": Case(
         "episodes",
@@ -84,6 +93,25 @@ CASES = {
     "robustness": Case("episodes", 2, flowrl("robustness episodes={n} dir={out}")),
     "demos": Case("episodes", 5, flowrl("demos episodes={n} dir={out}")),
     "classifier": Case("episodes", 20, flowrl("classifier episodes={n} test_episodes=10 steps=10 dir={out}")),
+    "score": Case(
+        "episodes",
+        10,
+        flowrl("score dataset={episodes} reward=classifier reward.path={judge} cache={out}"),
+        inputs={
+            "episodes": flowrl("demos episodes={n} aim_error=0.015 seed=7000 dir={out}"),
+            "judge": flowrl("classifier episodes=20 test_episodes=10 steps=10 dir={out}"),
+        },
+    ),
+    "match": Case(
+        "recordings at 640 x 480",
+        5,
+        flowrl("match dataset={recordings} task={task} tolerance=0.02 dir={out}"),
+        ("decoding them once", python(DECODE, "{recordings}")),
+        {
+            "recordings": flowrl(f"demos {DESK} episodes={{n}} videos=true seed=8000 dir={{out}}"),
+            "task": python(WRITE.replace("{", "{{").replace("}", "}}"), "{out}"),
+        },
+    ),
     "starter, reading": Case(
         "videos at 640 x 480",
         3,
