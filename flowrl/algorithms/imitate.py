@@ -42,7 +42,9 @@ class Imitation(Algorithm[Rollout]):
             return {}
         age = decisions.iteration[decisions.reward > 0].max() - decisions.iteration
         priority = decisions.reward.clamp_min(self._config.failure_weight) * self._config.recency ** age.clamp_min(0)
-        labels = self._distiller.labels(decisions, decisions.chunk, decisions.executed, priority)
+        overstep = self._distiller.overstep
+        chunks = decisions.chunk - overstep(decisions.chunk) if overstep else decisions.chunk
+        labels = self._distiller.labels(decisions, chunks, decisions.executed, priority)
         return self._distiller.distil(labels, iteration)
 
     def probe(self, rollout: Rollout, iterations: int, episodes: int) -> Probe:

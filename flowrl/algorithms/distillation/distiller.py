@@ -51,7 +51,8 @@ class Distiller:
         taught = adapter.over_the_whole_chunk() if goes_on else adapter
         self._positions = taught.learned_length if goes_on else adapter.executed
         sizes = config.teach_batch, setup.memory.micro_batch_gb
-        self._loss = LabelLoss(adapter, taught, self.dataset, *sizes, Overstep.of(adapter, setup.spec))
+        self.overstep = Overstep.of(adapter, setup.spec)
+        self._loss = LabelLoss(adapter, taught, self.dataset, *sizes, self.overstep)
         self.optimiser.terms.append(self._loss)
 
     def labels(self, decisions: Decisions, chunks: Tensor, lengths: Tensor, priority: Tensor) -> Labels:
