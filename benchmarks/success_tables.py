@@ -6,7 +6,7 @@ from cells import COSTS, Files, Result, Rows, costs, each, interval, number, per
 from recipes import RECIPES
 
 SEEDS = (0, 1, 2)
-DESKS = {"20, small": "20", "21, small": "21", "24, small": "24", "21, real": "21_real"}
+DESKS = {"20, small": "20", "21, small": "21", "24, small": "24", "40, small": "40", "21, real": "21_real"}
 FULL_SIZE_CLONES = ("frugal", "users")
 TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}

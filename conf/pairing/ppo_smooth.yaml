@@ -1,5 +1,5 @@
 # @package _global_
-# Self-imitation keeps the motion smooth by itself. More of it would settle on a poor grasp.
+# Self-imitation keeps the motion smooth by itself.
 algo:
   self_imitation: 2
   shape_anchor: 0
