@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 from scipy.optimize import minimize
+from scipy.spatial.distance import cosine
 from scipy.spatial.transform import Rotation
 
 from flowrl.envs.so101.twin.camera import Camera, focal_length
@@ -25,7 +26,7 @@ _STEPS = np.diag([0.2, 0.15, 0.15, 0.15, 0.03, 0.03, 0.3])  # of the simplex: se
 _KEPT = (10, 3, 1)  # candidates, in each round of the search
 _OF_THE_ZOOM = 0.3
 _BUSY = 0.7
-_BY_EYE = np.radians(35)  # how far off an owner's word for a camera's direction may be
+_BY_EYE = np.radians(45)  # how far off an owner's word for a camera's direction may be
 _SLOW = 2  # pixels of flow, beyond which only its direction counts
 
 
@@ -40,7 +41,7 @@ def is_on_gripper(name: str, footage: Footage) -> bool:
 def find_fixed_camera(scene: Scene, footage: Footage, hint: np.ndarray | None = None) -> Camera:
     """The view from which the arm's movements best match the frames' flow. What stays put cannot mislead it.
 
-    A `hint` is a rough position. The search then begins only on that side of the arm.
+    A `hint` is a rough position. The search then keeps to that side of the arm.
     """
     rng = np.random.default_rng(0)
     size = footage.frames.shape[1:3]
@@ -58,6 +59,8 @@ def find_fixed_camera(scene: Scene, footage: Footage, hint: np.ndarray | None = 
 
     def mismatch(view: np.ndarray) -> float:
         camera = _orbit(view, middle, size)
+        if hint is not None and cosine(camera.position - middle, hint - middle) > 1 - np.cos(_BY_EYE):
+            return 0.0
         (pixels, later), _ = camera.project(points)
         cells = (pixels * (grid[0] / size[1]) + 1).clip(0, np.add(grid, 1)).astype(int)  # with a rim for the unseen
         expected = np.zeros((len(chosen), grid[1] + 2, grid[0] + 2, 2), np.float32)
@@ -72,10 +75,6 @@ def find_fixed_camera(scene: Scene, footage: Footage, hint: np.ndarray | None = 
     for azimuth, elevation, roll, fovy in itertools.product(_AZIMUTHS, _ELEVATIONS, np.arange(4) * np.pi / 2, _FOVYS):
         scale = focal_length(fovy, size) / _DISTANCE
         views.append(np.array([azimuth, elevation, roll, np.log(scale), *off_centre / scale, np.log(_DISTANCE)]))
-    if hint is not None:
-        side = (hint - middle) / np.linalg.norm(hint - middle)
-        angles = np.arccos([_orbit(view, middle, size).axes[:, 2] @ side for view in views])
-        views = list(itertools.compress(views, angles <= max(_BY_EYE, angles.min())))
     for kept in _KEPT:
         best = sorted(views, key=mismatch)[:kept]
         simplexes = [np.vstack([view, view + _STEPS]) for view in best]
