@@ -14,6 +14,8 @@ from flowrl.envs.so101.twin.camera import Camera
 from flowrl.envs.so101.twin.tracking import STILL, follow, grey
 
 _FEWEST_MATCHES = 12
+_UNEXPLAINED = 0.6  # of a corner's shift, since a knock also has parallax
+_SPREAD = 0.4  # of the height and of the width
 _FOCAL = 0.8  # of the width. A small turn's homography hardly depends on it.
 
 
@@ -28,10 +30,7 @@ class Stands:
     @classmethod
     def of(cls, clips: Sequence[np.ndarray]) -> Self:
         """From each episode's frames."""
-        shifts = [
-            np.linalg.norm(np.subtract(*follow(*pair)), axis=1) for pair in itertools.pairwise(map(_usual, clips))
-        ]
-        stands = np.cumsum([0, *(len(each) >= _FEWEST_MATCHES and np.median(each) > STILL for each in shifts)])
+        stands = np.cumsum([0, *itertools.starmap(_was_knocked, itertools.pairwise(map(_usual, clips)))])
         *earlier, last = (
             _usual(np.concatenate(list(itertools.compress(clips, stands == stand)))) for stand in range(stands[-1] + 1)
         )
@@ -68,6 +67,17 @@ class Stands:
 
 def _usual(frames: np.ndarray) -> np.ndarray:
     return grey(np.median(frames, axis=0).astype(np.uint8))
+
+
+def _was_knocked(first: np.ndarray, second: np.ndarray) -> bool:
+    """Then one turn moves corners all over the picture. Objects that are put elsewhere, and noise, move only some."""
+    start, end = follow(first, second)
+    shifts = np.linalg.norm(end - start, axis=1)
+    if len(shifts) < _FEWEST_MATCHES or np.median(shifts) <= STILL:
+        return False
+    errors = np.linalg.norm(_turned(start, _turn_between(first, second), first.shape) - end, axis=1)
+    explained = start[errors < _UNEXPLAINED * shifts]
+    return len(explained) > len(start) / 2 and bool((np.ptp(explained, axis=0)[::-1] / first.shape > _SPREAD).all())
 
 
 def _homography(turn: np.ndarray, size: Sequence[int]) -> np.ndarray:

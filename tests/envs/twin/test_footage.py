@@ -34,6 +34,13 @@ def test_frames_from_before_a_knock_are_turned_to_the_last_view():
     assert difference(knocked.steadied().frames)[6:].max() == 0
 
 
+def test_an_object_that_is_put_elsewhere_on_a_plain_desk_is_no_knock():
+    frames = np.full((12, 240, 320, 3), 180, np.uint8)
+    for frame, episode in zip(frames, EPISODES, strict=True):
+        frame[100:190, 150 + 5 * episode :][:, :90] = DESK[:90, :90]
+    assert footage(list(frames)).steadied().stands.of_episodes.tolist() == [0] * 4
+
+
 def test_a_point_is_at_the_same_place_in_the_warped_frames_of_each_stand():
     stands = footage([view(4, -3)] * 6 + [view()] * 6).steadied().stands
     assert stands.of_episodes.tolist() == [0, 0, 1, 1]
