@@ -102,7 +102,7 @@ def test_only_the_expert_and_sigma_move(folder, noise, algo):
     before = {name: tensor.clone() for name, tensor in adapter.policy.state_dict().items()}
     sigma, rollout = policy.noise.sigma().detach(), explore(policy, group=4)
     for n, episode in enumerate(rollout.episodes):
-        episode.success = n % 2 == 0
+        episode.success = episode.held = n % 2 == 0
     update(make_learner(policy, algo, noise.train_steps), rollout)
 
     moved = {name for name, tensor in adapter.policy.state_dict().items() if not tensor.equal(before[name])}

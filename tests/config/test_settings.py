@@ -176,7 +176,7 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
 
 @pytest.mark.parametrize(
     ("arguments", "target"),
-    [("", 0.1), ("algo=grpo", 0.02), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
+    [("", 0.03), ("algo=grpo", 0.02), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
 )
 def test_each_pairing_brings_its_own_kl_target(arguments, target):
     assert api.settings(*arguments.split()).algo.kl_target == target

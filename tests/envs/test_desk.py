@@ -30,8 +30,8 @@ def episode(env, seed):
     return np.concatenate([*(image.ravel() for image in first["pixels"].values()), *joints, physics])
 
 
-def test_the_preset_sets_every_range():
-    assert set(SENSIBLE) == {field.name for field in fields(Randomization)}
+def test_the_preset_sets_every_range_but_the_shadows_which_are_slow_to_render():
+    assert set(SENSIBLE) == {field.name for field in fields(Randomization)} - {"shadows"}
 
 
 @pytest.mark.parametrize("name", SENSIBLE)
