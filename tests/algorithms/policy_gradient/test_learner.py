@@ -123,7 +123,7 @@ def test_groups_with_equal_returns_change_nothing(adapter):
     policy = flow(adapter)
     rollout, before = explore(policy, group=4), adapter.copy_trained()
     for episode in rollout.episodes:
-        episode.success = episode.start.seed == 0
+        episode.success = episode.held = episode.start.seed == 0
     assert update(make_learner(policy, GRPOConfig(group_size=4)), rollout) == {"train/useful_groups": 0}
     assert unchanged(adapter, before)
 
@@ -133,7 +133,7 @@ def test_an_update_favours_what_had_an_advantage(adapter, optimizer):
     policy = flow(adapter)
     rollout = explore(policy, group=4)
     for n, episode in enumerate(rollout.episodes):
-        episode.success = n % 2 == 0
+        episode.success = episode.held = n % 2 == 0
     update(make_learner(policy, GRPOConfig(group_size=4, optimizer=optimizer, lr=1e-4)), rollout)
     chain, prefix = rollout.chain, rollout.prefixes.gather(list(range(len(rollout.prefixes))))
     change = (policy.log_prob(prefix, chain) - chain.distribution.log_prob(chain.draw)).sum((1, 2, 3))
