@@ -55,7 +55,8 @@ class TwinReport(Result):
         if self.misfits:
             return "\n".join(lines)
         if self.replayed:
-            lines.append(f"Then train in the twin:\n{shlex.join(train)} preset=full_size policy.path=YOUR_CHECKPOINT")
+            train += ["preset=full_size", "train.iterations=12", "policy.path=YOUR_CHECKPOINT"]
+            lines.append(f"Then train in the twin:\n{shlex.join(train)}")
         else:
             lines.append(
                 "Without a replay, the coach needs algo.demonstrations, or a policy that succeeds in the twin."
