@@ -142,6 +142,7 @@ def through_lerobot_rollout(bench: Bench, seed: int = 21, episodes: int = 60) ->
     attempts = bench.folder / "attempts"
     flags = ["--strategy.discover_packages_path=flowrl.attempts", "--strategy.type=attempts", "--dataset.video=false"]
     flags += [f"--strategy.first_seed={TEST_SEED}", f"--dataset.num_episodes={episodes}", f"--dataset.root={attempts}"]
+    flags.append(f"--dataset.fps={open_dataset(str(bench.folder / 'recordings'), 'dataset').fps:g}")
     bench.lerobot("rollout", f"{command} {shlex.join(flags)} --dataset.repo_id=local/rollout_twin", export)
     outcomes = [each.success for each in read_trajectories(open_dataset(str(attempts), "dataset"))]
     card = json.loads((export / "export.json").read_text())
