@@ -383,10 +383,10 @@ class SO101Env(gymnasium.Env):
         photo = None if self._randomizer.dressed else self._desk.backgrounds.get(camera)
         shaded = CLOTH if self._desk.table and self.model.light_castshadow.any() else None  # a photograph takes none
 
-        def render(*size: int) -> tuple[np.ndarray, ...]:
+        def render(rows: int, columns: int) -> tuple[np.ndarray, ...]:
             if photo is None:
-                return (self.renderer.render(self.model, data, camera, *size),)
-            return self.renderer.without_planes(self.model, data, camera, *size, but=shaded)
+                return (self.renderer.render(self.model, data, camera, rows, columns),)
+            return self.renderer.without_planes(self.model, data, camera, rows, columns, but=shaded)
 
         image, *depth = through_the_lens(render, self.model, camera, (height, width), self._lenses[camera])
         return image if photo is None else np.where(depth[0][..., None] < 1, image, _background(photo, height, width))

@@ -26,7 +26,9 @@ def with_holds(starts: Sequence[Start], seconds: float, adapter: Adapter, spec: 
 
 def hold_labels(episodes: Sequence[Episode], adapter: Adapter, spec: EnvSpec) -> Tensor:
     """A normalised chunk for each of the episodes' `holds`."""
-    holds = [(hold, episode.keeping_action) for episode in episodes for hold in episode.holds]
+    holds = [
+        (hold, kept) for episode in episodes if (kept := episode.keeping_action) is not None for hold in episode.holds
+    ]
     if not holds:
         return torch.empty(0, adapter.executed, adapter.action_size)
     chunks = np.array([np.linspace(hold.last_action, kept, adapter.executed + 1)[1:] for hold, kept in holds])
