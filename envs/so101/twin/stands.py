@@ -34,7 +34,9 @@ class Stands:
         *earlier, last = (
             _usual(np.concatenate(list(itertools.compress(clips, stands == stand)))) for stand in range(stands[-1] + 1)
         )
-        return cls(stands, last.shape, np.array([*(_turn_between(each, last) for each in earlier), np.zeros(3)]))
+        matches = (follow(each, last) for each in earlier)
+        turns = [_turn_between(start, end, last.shape) for start, end in matches]
+        return cls(stands, last.shape, np.array([*turns, np.zeros(3)]))
 
     def first_guess(self) -> np.ndarray:
         """For `Camera.earlier`."""
@@ -75,7 +77,8 @@ def _was_knocked(first: np.ndarray, second: np.ndarray) -> bool:
     shifts = np.linalg.norm(end - start, axis=1)
     if len(shifts) < _FEWEST_MATCHES or np.median(shifts) <= STILL:
         return False
-    errors = np.linalg.norm(_turned(start, _turn_between(first, second), first.shape) - end, axis=1)
+    turn = _turn_between(start, end, first.shape)
+    errors = np.linalg.norm(_turned(start, turn, first.shape) - end, axis=1)
     explained = start[errors < _UNEXPLAINED * shifts]
     return len(explained) > len(start) / 2 and bool((np.ptp(explained, axis=0)[::-1] / first.shape > _SPREAD).all())
 
@@ -92,10 +95,9 @@ def _turned(pixels: np.ndarray, turn: np.ndarray, size: Sequence[int]) -> np.nda
     return rays[:, :2] / rays[:, 2:]
 
 
-def _turn_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    start, end = follow(first, second)
+def _turn_between(start: np.ndarray, end: np.ndarray, size: Sequence[int]) -> np.ndarray:
     if len(start) < _FEWEST_MATCHES:
         return np.zeros(3)
     return least_squares(
-        lambda turn: (_turned(start, turn, first.shape) - end).ravel(), np.zeros(3), loss="soft_l1", f_scale=0.1
+        lambda turn: (_turned(start, turn, size) - end).ravel(), np.zeros(3), loss="soft_l1", f_scale=0.1
     ).x
