@@ -13,7 +13,7 @@ noise:
   calibration_episodes: 32
 algo:
   bf16: true
-  lr: 1e-4
+  lr: 3e-4
 train:
   iterations: 20
   episodes: 96

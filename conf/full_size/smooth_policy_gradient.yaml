@@ -7,3 +7,12 @@ defaults:
 noise:
   steps: [-1]
   last: 0.08
+algo:
+  lr: 1e-3
+  schedule: constant
+  kl_limit: 8
+train:
+  iterations: 12
+  episodes: 128
+eval:
+  every: 4

@@ -16,18 +16,17 @@ from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Start
 
 log = logging.getLogger(__name__)
-# A forgiving task tolerates almost any noise, but episodes that far from the policy's own teach it nothing.
-NOISE_SCALES = (1 / 8, 2)
+NOISE_SCALES = (1 / 8, 8)  # actions that are velocities take five times the noise of those that are positions
 ROUNDS = 3  # of which one is without noise
-_KEPT_SUCCESS = 0.7
+_KEPT_SUCCESS = 0.5
 _PROBED = 2  # times the estimate, since a large loss of success shows more clearly than a small one
-_PRIOR_STD = 0.7  # of the scale's logarithm
+_RANGE_IN_STDS = 4  # of the prior on the scale's logarithm
 
 
 def tolerated_scale(
-    clean: float, success_at: Callable[[float], float], episodes: int, low: float, high: float
+    clean: float, success_at: Callable[[float], float], episodes: int, kept: float, low: float, high: float
 ) -> float:
-    """The scale from `low` to `high` at which the noise leaves 70% of the `clean` success; 1 if there is none.
+    """The scale from `low` to `high` at which the noise leaves `kept` of the `clean` success; 1 if there is none.
 
     Each rate is of so few `episodes` that it says little. So one curve is fitted to them all, by Bayes' rule on a grid.
     """
@@ -37,10 +36,10 @@ def tolerated_scale(
     true_clean = np.linspace(0.01, 0.99)[:, None]
 
     def log_likelihood(scale: float, success: float) -> np.ndarray:
-        expected = true_clean / (1 + (1 / _KEPT_SUCCESS - 1) * (scale / np.exp(log_scales)) ** 2)
+        expected = true_clean / (1 + (1 / kept - 1) * (scale / np.exp(log_scales)) ** 2)
         return episodes * (success * np.log(expected) + (1 - success) * np.log1p(-expected))
 
-    log_posterior = log_likelihood(0, clean) - (log_scales / _PRIOR_STD) ** 2 / 2
+    log_posterior = log_likelihood(0, clean) - (_RANGE_IN_STDS * log_scales / np.log(high / low)) ** 2 / 2
     estimate = 1.0
     for _ in range(ROUNDS - 1):
         log_posterior += log_likelihood(_PROBED * estimate, success_at(_PROBED * estimate))
@@ -59,6 +58,6 @@ def calibrated_scale(setup: Setup, stop: Stop) -> float:
         return setup.player.play(Explorer(setup.policy), starts, stop).success
 
     clean = setup.player.play(FlowActor(setup.policy), starts, stop).success
-    scale = tolerated_scale(clean, success_at, len(starts), *NOISE_SCALES)
+    scale = tolerated_scale(clean, success_at, len(starts), _KEPT_SUCCESS, *NOISE_SCALES)
     log.info("Calibration scales the noise by %.2f.", scale)
     return scale

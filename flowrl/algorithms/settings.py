@@ -28,7 +28,7 @@ class OnlineConfig(AlgoConfig):
 @dataclass
 class PolicyGradientConfig(OnlineConfig):
     lr: Share = 4e-4
-    """With a KL target, this is only where the step size starts."""
+    """For a narrow expert; a wide one gets less. With a KL target, this is only where it starts."""
     kl_target: KLTarget = 0.025
     """How far an iteration moves the policy, per element. Unset, lr stays as it is."""
     kl_limit: Annotated[float, within(1e-9, 1e6)] = 0.15
@@ -57,6 +57,8 @@ class PolicyGradientConfig(OnlineConfig):
     """The same for the modes that smooth noise leaves unexplored. It keeps the motion smooth."""
     self_imitation: Weight = 0.0
     """The weight of cloning the chunks that did better than expected."""
+    keep_iterations: Count = 8
+    """Self-imitation and PPO's critic learn from the decisions of so many iterations."""
     hold_weight: Weight = 4.0
     """The weight of learning to hold still after a success, on an arm."""
     gamma: Share = 0.97
@@ -84,9 +86,9 @@ class PPOConfig(PolicyGradientConfig):
     """The critic's learning rate."""
     critic_width: Annotated[int, within(1, 8192)] = 128
     """Of its two hidden layers."""
-    critic_epochs: Annotated[int, within(1, 1000)] = 8
-    """Its passes over each rollout."""
-    critic_warmup: Annotated[int, within(0, 1_000_000)] = 1
+    critic_epochs: Annotated[int, within(1, 1000)] = 16
+    """Its samples in an iteration, as a multiple of the rollout's decisions."""
+    critic_warmup: Annotated[int, within(0, 1_000_000)] = 0
     """Iterations in which only the critic learns."""
 
 

@@ -45,6 +45,9 @@ def _from_3(state: State) -> None:
         table["episode"] = -1 - begins.cumsum(0)  # apart from the numbers of later episodes
         table["origin"] = 2 * (table["executed"] == 0)  # a recording's, or the policy's
 
+    if learner.get("estimator", {}).get("fits"):
+        learner["estimator"]["recent"] = []
+
     if "tasks" in learner:
         learner["teachers"] = [each | {"task": task} for task, each in enumerate(learner.pop("tasks"))]
     elif "practice" in learner:

@@ -162,8 +162,9 @@ def _open_to_distillation(loaded: Adapter, config: DistillationConfig, seed: int
 
 
 def memory_of_each_store(config: TrainingConfig) -> MemoryConfig:
-    """The algorithm, the demonstrations and the kept tasks each store observations."""
-    return config.memory.divided(1 + bool(config.demos.dataset) + bool(config.train.keep_tasks))
+    """The algorithm, self-imitation, the demonstrations and the kept tasks each store observations."""
+    others = (getattr(config.algo, "self_imitation", 0), config.demos.dataset, config.train.keep_tasks)
+    return config.memory.divided(1 + sum(map(bool, others)))
 
 
 def trainer(

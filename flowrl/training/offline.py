@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from flowrl.adapters.base import Adapter
-from flowrl.algorithms.distillation.distiller import scaled_lr
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.offline.examples import Examples
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
 from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base.distributed import World
 from flowrl.base.errors import require
@@ -111,7 +111,7 @@ class OfflineTrainer:
         for step in range((iteration - 1) * algo.teach_steps, iteration * algo.teach_steps):
             if stop():
                 raise Interrupted
-            self._optimiser.set_lr(top_lr * min((step + 1) / _WARM_UP_STEPS, 1 - step / all_steps))
+            self._optimiser.set_lr(top_lr * rise_and_fall(step, all_steps, _WARM_UP_STEPS))
             losses += self._optimiser.descend(rng, _MAX_GRAD_NORM)[0].values()
         loss = torch.stack(losses).nanmean().item()
         require(np.isfinite(loss), "The loss is not finite. Lower algo.teach_lr.")

@@ -76,7 +76,7 @@ class Practice:
 
         if sigma is None:
             sigma = EXPLORATION.nominal_sigma * tolerated_scale(
-                self.success_as_cloned, success_at, len(starts), *EXPLORATION.sigma_scales
+                self.success_as_cloned, success_at, len(starts), EXPLORATION.kept_success, *EXPLORATION.sigma_scales
             )
         self.teacher.sigma.fill_(sigma)
 

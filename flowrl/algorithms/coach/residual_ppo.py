@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from flowrl.algorithms.coach.actors import Practised
 from flowrl.algorithms.coach.teacher import Teacher
 from flowrl.algorithms.coach.tuning import UPDATE
+from flowrl.algorithms.policy_gradient.advantages import gae, td_errors
 from flowrl.algorithms.policy_gradient.losses import clipped_loss
 from flowrl.base.batches import Batch
 from flowrl.rollout.records import Episode
@@ -55,20 +56,10 @@ class Transitions(Batch):
         )
 
     def errors(self, values: Tensor) -> Tensor:
-        """The TD errors. Nothing follows an episode's end, since the critic sees the time and can foresee its limit."""
-        following = values.roll(-1) * ~self.is_last
-        return (self.reward + UPDATE.gamma**self.share * following - values) * self.is_played
+        return td_errors(self.reward, values, UPDATE.gamma**self.share * ~self.is_last) * self.is_played
 
     def advantages(self, values: Tensor, lam: float) -> Tensor:
-        """GAE for all episodes at once. Each pass doubles the number of later errors that a row has summed."""
-        advantages = self.errors(values)
-        decay = (UPDATE.gamma * lam) ** self.share * ~self.is_last
-        reach = 1
-        while decay.any():
-            advantages = advantages + decay * advantages.roll(-reach)
-            decay = decay * decay.roll(-reach)
-            reach *= 2
-        return advantages
+        return gae(self.errors(values), (UPDATE.gamma * lam) ** self.share * ~self.is_last)
 
 
 class ResidualPPO:

@@ -47,6 +47,7 @@ class Update:
 @dataclass(frozen=True)
 class Exploration:
     nominal_sigma: float = 0.06  # in normalised units
+    kept_success: float = 0.7  # of that without noise
     sigma_scales: tuple[float, float] = (1 / 4, 4)  # a forgiving task tolerates more, but is then learned more slowly
     sizing_episodes: int = 32
     batch: int = 32  # episodes between updates

@@ -1,11 +1,9 @@
 """DAgger's aggregated dataset: every observation of the last iterations, with what came of it."""
 
 import enum
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +15,11 @@ from flowrl.algorithms.holding import hold_labels
 from flowrl.base.batches import Batch
 from flowrl.base.distributed import World
 from flowrl.rollout.actors import FlowActor, Observations
-from flowrl.rollout.buffer import Frames, ObservationBuffer, storage_device
-from flowrl.rollout.experience import Experience, iteration_of
+from flowrl.rollout.experience import iteration_of
 from flowrl.rollout.records import Episode
+from flowrl.rollout.replay import ReplayBuffer
 from flowrl.rollout.settings import MemoryConfig
 from flowrl.simulation.contract import EnvSpec
-
-log = logging.getLogger(__name__)
-FOLDER = "looks"
 
 
 class Origin(enum.IntEnum):
@@ -64,22 +59,14 @@ class Decisions(Batch):
         return iteration_of(self.row)
 
 
-class AggregatedDataset:
-    """It lies in the run's `folder`, so that a resumed run has it too."""
-
+class AggregatedDataset(ReplayBuffer[Decisions]):
     def __init__(
         self, adapter: Adapter, spec: EnvSpec, memory: MemoryConfig, folder: Path, world: World, iterations_kept: int
     ) -> None:
+        super().__init__(Decisions, adapter, memory, folder, world, iterations_kept)
         self._adapter = adapter
         self._spec = spec
-        self._world = world
-        self._iterations_kept = iterations_kept
-        self._iterations = range(0)
-        kind: Any = Frames if adapter.trains_backbone() else adapter.prefix_type
-        self.experience = Experience[Any](kind, storage_device(adapter), memory, folder / FOLDER, world)
-        self._buffer = ObservationBuffer(adapter, self.experience)
         self._buffer.cameras = spec.cameras
-        self.decisions: Decisions | None = None
 
     def store(
         self,
@@ -98,16 +85,10 @@ class AggregatedDataset:
 
     def keep(self, episodes: Sequence[Episode], successes: Sequence[bool], iteration: int) -> Decisions | None:
         """Add an iteration's episodes to the table. Returns all its decisions that came before a success."""
-        if episodes:
-            new = [_table(episodes, successes)]
-            if holding := [episode for episode in episodes if episode.holds]:
-                new.append(self._holds_of(holding))
-            self.decisions = Batch.concat(new if self.decisions is None else [self.decisions, *new])
-        self._iterations = range(max(0, iteration + 1 - self._iterations_kept), iteration + 1)
-        if self._iterations.start and self.decisions is not None:
-            self.experience.forget_before(self._iterations.start)
-            recent = self.decisions.iteration >= self._iterations.start
-            self.decisions = self.decisions[recent] if recent.any() else None
+        new = [_table(episodes, successes)] if episodes else []
+        if holding := [episode for episode in episodes if episode.holds]:
+            new.append(self._holds_of(holding))
+        self.extend(new, iteration)
         return self.decisions and self.decisions[self.decisions.origin != Origin.HOLD]
 
     def _holds_of(self, episodes: Sequence[Episode]) -> Decisions:
@@ -118,40 +99,6 @@ class AggregatedDataset:
         table = _table(afterwards, [True] * len(episodes))
         labels = hold_labels(episodes, self._adapter, self._spec)
         return replace(table, chunk=labels, origin=torch.full_like(table.origin, Origin.HOLD))
-
-    def prefixes(self, rows: Tensor) -> Encoded:
-        return self._buffer.prefixes(rows)
-
-    def held_here(self, rows: Tensor) -> Tensor:
-        return torch.tensor([row in self.experience for row in rows.tolist()], dtype=torch.bool)
-
-    def bytes_to_come(self, iterations: int) -> float:
-        held = len(self._iterations)
-        more = min(iterations, self._iterations_kept + 1 - held)
-        return more * sum(self.experience.bytes.values()) / max(held, 1)
-
-    def remove_old_files(self) -> None:
-        self.experience.remove_before(self._iterations.start)
-
-    def state_dict(self) -> dict[str, Any]:
-        table = None if self.decisions is None else self.decisions.tensors()
-        return {"looks": table, "iterations": (self._iterations.start, self._iterations.stop)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.decisions = Decisions(**state["looks"]) if state["looks"] else None
-        self._iterations = range(*state["iterations"])
-        if lost := self._load():
-            message = "%d stored observations are missing from the run's %s folder. It goes on without them."
-            log.warning(message, lost, FOLDER)
-
-    def _load(self) -> int:
-        """Read the kept iterations' files. Returns how many decisions that drops from the table."""
-        self.experience.load(self._iterations)
-        if self.decisions is None:
-            return 0
-        present = self._world.sum(self.held_here(self.decisions.row).int()).bool()
-        self.decisions = self.decisions[present] if present.any() else None
-        return int((~present).sum())
 
 
 def _table(episodes: Sequence[Episode], successes: Sequence[bool]) -> Decisions:

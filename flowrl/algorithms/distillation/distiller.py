@@ -1,7 +1,6 @@
 """Fits the policy to a label for each stored observation."""
 
 import contextlib
-import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl.adapters.base import Adapter
 from flowrl.algorithms.base import Iteration, Probe, Setup
 from flowrl.algorithms.distillation.continuation import continued
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions, Origin
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.distillation.overstep import Overstep
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
 from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, memory
 from flowrl.base.batches import Batch
@@ -27,12 +26,6 @@ _WARM_UP_STEPS = 5
 _LAST_PHASE = 4  # the last iteration takes so many times as many steps; the others only prepare the next rollout
 _MAX_GRAD_NORM = 1.0
 _HOLD_SHARE = 0.15  # of each batch, from after a success
-_NOMINAL_WIDTH = 256  # at one learning rate, Muon's step changes a wider matrix's output more
-
-
-def scaled_lr(lr: float, adapter: Adapter) -> float:
-    widest = max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
-    return lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
 
 
 class Distiller:
@@ -66,9 +59,7 @@ class Distiller:
         figures = []
         with self._phase(iteration.rng):
             for step in range(steps):
-                rise = (step + 1) / _WARM_UP_STEPS
-                fall = 1 - step / steps
-                lr = self._lr * iteration.step_scale * min(rise, fall)
+                lr = self._lr * iteration.step_scale * rise_and_fall(step, steps, _WARM_UP_STEPS)
                 self.optimiser.set_lr(lr, extra_lr=lr * self._config.backbone_lr_share)
                 losses, norm = self.optimiser.descend(iteration.rng, _MAX_GRAD_NORM)
                 figures.append(losses | {"update/grad_norm": norm})

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from flowrl.rollout.records import Episode
 
@@ -21,17 +22,23 @@ class Estimator(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def gae(rewards: np.ndarray, values: np.ndarray, gamma: float, lam: float) -> np.ndarray:
-    """Generalised advantage estimates for the decisions of one whole episode.
+def td_errors(rewards: Tensor, values: Tensor, discount: Tensor) -> Tensor:
+    """For decisions that lie episode after episode. The `discount` of an episode's last one is 0.
 
-    Nothing follows an episode's end. That holds at the time limit too, because the critic sees the time: running
-    out of it is a failure it can predict. A chunk that was cut short is one decision like any other.
+    That holds at the time limit too, because the critic sees the time: running out of it is a failure it can predict.
+    A chunk that was cut short is one decision like any other.
     """
-    errors = rewards + gamma * np.append(values[1:], 0) - values
-    advantages = np.empty_like(errors)
-    running = 0.0
-    for decision in reversed(range(len(errors))):
-        advantages[decision] = running = errors[decision] + gamma * lam * running
+    return rewards + discount * values.roll(-1) - values
+
+
+def gae(errors: Tensor, decay: Tensor) -> Tensor:
+    """From TD errors, and lambda times their discounts. Each pass doubles how many errors a row has summed."""
+    advantages = errors
+    reach = 1
+    while decay.any():
+        advantages = advantages + decay * advantages.roll(-reach)
+        decay = decay * decay.roll(-reach)
+        reach *= 2
     return advantages
 
 

@@ -21,7 +21,9 @@ from flowrl.rollout.player import Stop
 from flowrl.rollout.records import Exploration, Start
 from flowrl.rollout.store import Store
 
-_HOLD_BATCH = 16  # decisions per optimiser step, over all ranks
+# Decisions per optimiser step, over all ranks.
+_HOLD_BATCH = 16
+_IMITATION_BATCH = 32
 
 
 class PolicyGradient(Algorithm[Exploration]):
@@ -31,10 +33,14 @@ class PolicyGradient(Algorithm[Exploration]):
         self.group_size = learner.config.group_size
         self._setup = setup
         self._noise = setup.policy.noise
+        config = learner.config
         if setup.spec.can_hold:
-            learner.add(HoldLoss(setup, learner.config.hold_weight, _HOLD_BATCH))
-        if learner.config.self_imitation:
-            learner.add(SelfImitation(setup, learner.config.self_imitation, math.ceil(learner.config.minibatch / 2)))
+            learner.add(HoldLoss(setup, config.hold_weight, min(_HOLD_BATCH, math.ceil(config.minibatch / 4))))
+        self._replay = None
+        if config.self_imitation:
+            imitation = SelfImitation(setup, config.self_imitation, _IMITATION_BATCH, config.keep_iterations)
+            self._replay = imitation.replay
+            learner.add(imitation)
 
     @classmethod
     def of(cls, config: PolicyGradientConfig, estimator: Estimator, setup: Setup) -> "PolicyGradient":
@@ -52,10 +58,8 @@ class PolicyGradient(Algorithm[Exploration]):
 
     def learn(self, rollout: Exploration, iteration: Iteration) -> dict[str, float]:
         rewards = self._setup.reward(rollout.episodes, self.learner.config.gamma)
-        # KL is measured in sigmas, so without this, more noise would also mean larger steps in the actions.
-        step_scale = iteration.step_scale / max(self.noise_scale, 1)
         with contextlib.closing(rollout.prefixes):
-            metrics = self.learner.update(rollout, rewards, iteration.rng, iteration.share_done, step_scale)
+            metrics = self.learner.update(rollout, rewards, iteration.rng, iteration.share_done, iteration.step_scale)
         sigmas = zip(self._noise.noisy_steps, self._noise.sigma().mean(1).tolist(), strict=True)
         metrics |= {f"sigma/step_{step}": sigma for step, sigma in sigmas} | rollout.prefixes.metrics()
         return metrics | {"train/return": float(np.mean([reward.sum() for reward in rewards] or [0]))}
@@ -84,12 +88,21 @@ class PolicyGradient(Algorithm[Exploration]):
             ratio_error=(now - chain.distribution.log_prob(chain.draw)).expm1().abs().max().item(),
         )
 
+    def bytes_to_come(self, iterations: int) -> float:
+        return self._replay.bytes_to_come(iterations) if self._replay else 0
+
+    def saved(self) -> None:
+        if self._replay:
+            self._replay.remove_old_files()
+
     def state_dict(self) -> dict[str, Any]:
-        return self.learner.state_dict()
+        return self.learner.state_dict() | ({"replay": self._replay.state_dict()} if self._replay else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state)
+        if self._replay and "replay" in state:  # a run may have begun without self-imitation
+            self._replay.load_state_dict(state["replay"])
 
     def restore(self, state: dict[str, Any]) -> None:
         """The critic and the learned noise go back too."""
-        self.load_state_dict(state)
+        self.learner.load_state_dict(state)

@@ -1,7 +1,8 @@
-"""Losses beside a policy gradient's, which clone labelled decisions of its latest rollout."""
+"""Losses beside a policy gradient's, which clone labelled decisions."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,41 +10,50 @@ from torch import Tensor
 
 from flowrl.adapters.prefix import Encoded
 from flowrl.algorithms.base import Setup
-from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
+from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels, Observed
 from flowrl.algorithms.distillation.overstep import Overstep
 from flowrl.algorithms.holding import hold_labels
+from flowrl.rollout.experience import iteration_of
 from flowrl.rollout.records import Exploration
+from flowrl.rollout.replay import ReplayBuffer
+
+_RECENCY = 0.9  # how often an iteration's decisions are sampled, against the next one's
+_COPIED_AT_ONCE = 64  # prefixes
 
 
-class Cloning(ABC):
-    """Its rows number the labelled decisions, over all ranks. A `batch` of them joins each optimiser step."""
+class Cloning(LabelLoss, ABC):
+    """A `batch` of its labels, over all ranks, joins each optimiser step."""
 
-    name: str
-
-    def __init__(self, setup: Setup, weight: float, batch: int) -> None:
+    def __init__(self, setup: Setup, observed: Observed, weight: float, batch: int) -> None:
         adapter = setup.adapter
+        super().__init__(
+            adapter, adapter, observed, batch, setup.memory.micro_batch_gb, Overstep.of(adapter, setup.spec)
+        )
+        self.weight = weight
+        self.labels = _whole(torch.empty(0), torch.empty(0, 0), torch.empty(0))
         self._setup = setup
-        self._overstep = Overstep.of(adapter, setup.spec)
-        self._loss = LabelLoss(adapter, adapter, self, batch, setup.memory.micro_batch_gb, self._overstep)
-        self.weight = self._loss.weight = weight
-        self._places = torch.empty(0, 2)  # of each row: its rank, and its prefix's row there
 
     @abstractmethod
     def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None: ...
 
-    def _label(self, rollout: Exploration, places: Sequence[tuple[int, int]], chunks: Tensor, priority: Tensor) -> None:
-        self._store = rollout.prefixes
-        self._places = torch.tensor(places)
-        rows = torch.arange(len(chunks))
-        self._loss.labels = Labels(rows, chunks, torch.full_like(rows, chunks.shape[1]), priority)
-
     def backward(self, rng: np.random.Generator) -> Tensor:
-        if not len(self._places) or not self._loss.labels.priority.any():
-            return torch.zeros((), device=self._setup.adapter.device)
-        return self._loss.backward(rng)
+        return super().backward(rng) if len(self.labels) else torch.zeros((), device=self._setup.adapter.device)
 
-    def metrics(self) -> dict[str, float]:
-        return {}
+
+class HoldLoss(Cloning):
+    """The labels of `holding.py`, for the latest rollout. Its rows number that one's holds, over all ranks."""
+
+    name = "hold"
+
+    def __init__(self, setup: Setup, weight: float, batch: int) -> None:
+        super().__init__(setup, self, weight, batch)
+
+    def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None:
+        holds = [(episode.rank, hold.record.row) for episode in rollout.episodes for hold in episode.holds]
+        self._store = rollout.prefixes
+        self._places = torch.tensor(holds)
+        chunks = hold_labels(rollout.episodes, self._setup.adapter, self._setup.spec)
+        self.labels = _whole(torch.arange(len(holds)), chunks, torch.ones(len(holds)))
 
     def prefixes(self, rows: Tensor) -> Encoded:
         return self._store.gather(self._places[rows, 1].tolist())
@@ -52,29 +62,40 @@ class Cloning(ABC):
         return self._places[rows, 0] == self._setup.world.rank
 
 
-class HoldLoss(Cloning):
-    """The labels of `holding.py`."""
-
-    name = "hold"
-
-    def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None:
-        places = [(episode.rank, hold.record.row) for episode in rollout.episodes for hold in episode.holds]
-        chunks = hold_labels(rollout.episodes, self._setup.adapter, self._setup.spec)
-        self._label(rollout, places, chunks, torch.ones(len(places)))
-
-
 class SelfImitation(Cloning):
-    """The chunks that did better than expected: https://arxiv.org/abs/1806.05635
+    """The chunks of the last iterations that did better than expected: https://arxiv.org/abs/1806.05635
 
-    A policy gradient scores only the exploration noise. This also learns from the luck of the flow's initial noise.
+    A policy gradient can use a decision only while the policy is near the one that made it. This reuses it for longer.
+    It also learns from the luck of the flow's initial noise, which a policy gradient does not score.
     """
 
     name = "self_imitation"
 
+    def __init__(self, setup: Setup, weight: float, batch: int, iterations_kept: int) -> None:
+        self.replay = ReplayBuffer(Labels, setup.adapter, setup.memory, setup.folder, setup.world, iterations_kept)
+        super().__init__(setup, self.replay, weight, batch)
+
     def learn_from(self, rollout: Exploration, advantages: np.ndarray) -> None:
-        records = [(episode.rank, record) for episode in rollout.episodes for record in episode.records]
-        chunks = torch.from_numpy(np.stack([record.chunk for _, record in records]))
+        iteration = self.replay.iterations.stop
+        self.replay.experience.begin(iteration)
+        self.replay.extend([self._store_the_better(rollout, advantages)] if (advantages > 0).any() else [], iteration)
+        labels = self.replay.decisions or self.labels[:0]
+        self.labels = replace(labels, priority=labels.priority * _RECENCY ** (iteration - iteration_of(labels.row)))
+
+    def _store_the_better(self, rollout: Exploration, advantages: np.ndarray) -> Labels:
+        world = self._setup.world
+        decisions = [(episode.rank, record) for episode in rollout.episodes for record in episode.records]
+        better = list(itertools.compress(decisions, advantages > 0))
+        mine = [number for number, (rank, _) in enumerate(better) if rank == world.rank]
+        rows = torch.zeros(len(better), dtype=torch.long)
+        for some in map(list, itertools.batched(mine, _COPIED_AT_ONCE)):
+            prefixes = rollout.prefixes.gather([better[number][1].row for number in some])
+            rows[some] = torch.tensor(self.replay.experience.add(prefixes))
+        chunks = torch.from_numpy(np.stack([record.chunk for _, record in better]))
         if self._overstep:  # exploration leaves them rough
             chunks -= self._overstep(chunks)
-        places = [(rank, record.row) for rank, record in records]
-        self._label(rollout, places, chunks, torch.from_numpy(advantages).clamp_min(0))
+        return _whole(world.sum(rows), chunks, torch.from_numpy(advantages[advantages > 0]))
+
+
+def _whole(rows: Tensor, chunks: Tensor, priority: Tensor) -> Labels:
+    return Labels(rows, chunks, torch.full_like(rows, chunks.shape[1]), priority)

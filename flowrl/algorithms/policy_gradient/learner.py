@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from flowrl.algorithms.optimisers.optimiser import Optimiser
+from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
 from flowrl.algorithms.policy_gradient import trust_region
 from flowrl.algorithms.policy_gradient.advantages import Estimator
 from flowrl.algorithms.policy_gradient.cloning import Cloning
@@ -21,6 +22,7 @@ from flowrl.policy.flow import FlowRL
 from flowrl.rollout.records import Exploration
 
 _ADAM_SHARE = 0.2  # of Muon's rate: the biases and action projections move every output at once
+_WARM_UP_SHARE = 0.07  # of an update's steps
 _NOMINAL_STEPS = 5  # of denoising, for which the KL's target and limit are given
 
 
@@ -43,7 +45,7 @@ class Learner:
         self.policy = policy
         self.config = config
         self.estimator = estimator
-        self.lr = config.lr
+        self.lr = scaled_lr(config.lr, policy.adapter)
         self._cloning: list[Cloning] = []
         # With more denoising steps, the same change of the velocity moves each one's mean less.
         self._kl_scale = min(1, _NOMINAL_STEPS / policy.adapter.steps) ** 2
@@ -81,9 +83,8 @@ class Learner:
             loss.learn_from(rollout, advantages)
         decay = SCHEDULES[config.schedule](progress) * step_scale
         limit = self._kl_scale * config.kl_limit * step_scale**2
-        self.optimiser.set_lr(decay * self.lr, decay * config.noise_lr)
         before = self.optimiser.snapshot()
-        metrics |= {"update/lr": self.lr * decay} | self._descend(rollout, minibatches, limit, rng)
+        metrics |= {"update/lr": self.lr * decay} | self._descend(rollout, minibatches, decay, limit, rng)
 
         reached = self._measure(rollout, minibatches[0])
         if config.kl_target is not None:
@@ -110,16 +111,23 @@ class Learner:
         return sample_minibatches(rollout.episodes, advantages, self.config, steps, in_an_epoch, rng)
 
     def _descend(
-        self, rollout: Exploration, minibatches: list[Decisions], kl_limit: float, rng: np.random.Generator
+        self,
+        rollout: Exploration,
+        minibatches: list[Decisions],
+        decay: float,
+        limit: float,
+        rng: np.random.Generator,
     ) -> dict[str, float]:
         averaged = defaultdict(list)
         added = defaultdict(list)
-        for minibatch in minibatches:
+        for step, minibatch in enumerate(minibatches):
+            share = decay * rise_and_fall(step, len(minibatches), _WARM_UP_SHARE * len(minibatches))
+            self.optimiser.set_lr(share * self.lr, share * self.config.noise_lr)
             other_losses = self.optimiser.begin(rng)
             totals = self.objective(rollout, minibatch)
             norm = self.optimiser.clip(self.config.max_grad_norm)
             broken = ~norm.isfinite() | (totals.wild_ratios > 0)
-            halted = (totals.kl > kl_limit) & totals.kl.isfinite()
+            halted = (totals.kl > limit) & totals.kl.isfinite()
             self.optimiser.step(skip=halted | broken)
 
             for name, value in (other_losses | _figures(totals) | {"update/grad_norm": norm}).items():

@@ -18,7 +18,7 @@ class NoiseConfig:
     final_scale: Annotated[float, within(0.01, 10)] = 1.0
     """All sigmas are scaled from 1 to this over the run."""
     calibrate: bool = False
-    """Scale the noise so that the policy keeps 70% of its success."""
+    """Scale the noise so that the policy keeps half of its success."""
     calibration_episodes: Episodes = 96
     """For each of its three rounds."""
 
