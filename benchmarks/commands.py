@@ -25,7 +25,7 @@ from runner import Bench, Result, provenance, report
 PYTHON = shlex.quote(sys.executable)
 LEROBOT = shlex.quote(str(Path(sys.executable).parent)) + "/lerobot"
 BRIEF = "eval.episodes=1 eval.validation_episodes=0 eval.zero_noise=false eval.videos=0"
-ONE_ITERATION = f"train.iterations=1 algo.critic_warmup=0 {BRIEF}"
+ONE_ITERATION = f"train.iterations=1 {BRIEF}"
 API = "import sys; from flowrl import api; api.train(api.settings(*sys.argv[1:]))"
 DECODE = """import av, pathlib, sys
 for file in pathlib.Path(sys.argv[1]).rglob("*.mp4"):

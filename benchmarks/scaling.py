@@ -21,7 +21,7 @@ BUDGET_GB = 0.1  # holds the default iteration's prefixes, and a fifth of ten ti
 
 def iterations(sizes: list[int]) -> list[dict[str, float]]:
     """One iteration with each of these numbers of episodes. The policy hardly moves, so its episodes stay as long."""
-    algo = ("algo.lr=1e-9", "algo.kl_target=null", "algo.critic_warmup=0")
+    algo = ("algo.lr=1e-9", "algo.kl_target=null")
     config = api.settings(*algo, f"train.iterations={len(sizes)}", "memory.device_gb=0", f"memory.ram_gb={BUDGET_GB}")
     with build.pool(config.env) as pool, tempfile.TemporaryDirectory() as folder:
         trainer = build.trainer(config, pool, RunFolder(folder))

@@ -34,7 +34,7 @@ from measure import Measure, flops, machine, matmul_rate, timed
 from models import full_size_checkpoint
 
 # The defaults, except that every decision is replayed, as in the reference, and that the policy stays as it is.
-ALGO = PPOConfig(lr=1e-9, kl_target=None, noise_lr=0, critic_warmup=0, min_advantage=0)
+ALGO = PPOConfig(lr=1e-9, kl_target=None, noise_lr=0, min_advantage=0)
 PLAIN_NOISE = ReinFlowConfig(learn=False, first=0.1, last=0.002, modes=None, last_step=True)  # the reference's
 Row = dict[str, Any]
 

@@ -72,14 +72,14 @@ class CriticEstimator:
         """The first ones also decide the critic's size and scale."""
         records: list[Explored] = [record for episode in episodes for record in episode.records]
         features = np.stack([each.features for each in records])
-        states = np.stack([each.state for each in records])
-        privileged = (
-            np.concatenate([episode.privileged for episode in episodes]) if self._config.privileged else states[:, :0]
-        )
-        inputs = torch.from_numpy(np.hstack([features, states, privileged]))
+        columns = [features, np.stack([each.state for each in records])]
+        is_privileged = self._config.privileged and episodes[0].privileged[0].size > 0
+        if is_privileged:
+            columns.append(np.concatenate([episode.privileged for episode in episodes]))
+        inputs = torch.from_numpy(np.hstack(columns))
         if not self._fits:
             self._build(inputs.shape[1], seed=int(rng.integers(2**31)))
-            self.critic.standardise(inputs, features.shape[1], privileged.size > 0)
+            self.critic.standardise(inputs, features.shape[1], is_privileged)
         return inputs[:, : len(self.critic.mean)]  # a run may have begun before its env offered simulator state
 
     def _build(self, inputs: int, seed: int = 0) -> None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -57,6 +58,15 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def seconds_when_warm(work: Callable[[], object], device: torch.device) -> float:
+    """Of the second call, since the first also sizes batches and chooses kernels."""
+    work()
+    began = Mark(device)
+    work()
+    synchronize(device)
+    return began.seconds_since()
 
 
 class Mark:

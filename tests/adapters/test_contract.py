@@ -95,7 +95,7 @@ def test_the_ratio_is_one_after_shuffling_and_at_any_batch_size(folder, noise):
 
 
 @pytest.mark.parametrize("noise", NOISES, ids=type)
-@pytest.mark.parametrize("algo", [PPOConfig(critic_warmup=0), GRPOConfig(group_size=4)], ids=type)
+@pytest.mark.parametrize("algo", [PPOConfig(), GRPOConfig(group_size=4)], ids=type)
 def test_only_the_expert_and_sigma_move(folder, noise, algo):
     adapter = load(folder)
     policy = flow(adapter, noise)

@@ -24,7 +24,7 @@ def held_out_losses(run):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
-    [("algo.critic_warmup=0", "algo.lr=3e-3", "algo.kl_limit=1000"), IMITATE, (*COACH, "algo.train_backbone=true")],
+    [("algo.lr=3e-3", "algo.kl_limit=1000"), IMITATE, (*COACH, "algo.train_backbone=true")],
     ids=["ppo", "imitate", "coach"],
 )
 def test_with_a_weight_any_algorithm_moves_towards_the_demonstrations(algo, tiny, dataset, tmp_path):

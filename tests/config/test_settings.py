@@ -149,7 +149,7 @@ def test_a_requeued_slurm_job_finds_its_run_and_a_lone_process_waits_for_nobody(
 
 
 def test_the_full_size_preset_follows_the_algorithm_and_a_resumed_run_keeps_what_it_began_with(tmp_path):
-    assert api.settings("preset=full_size").algo.lr == 1e-4
+    assert api.settings("preset=full_size").algo.lr == 1e-3
     assert api.settings("preset=full_size", "algo=coach").algo.bf16
     then = api.settings("algo=coach", "preset=twelve_gb")  # what that command meant in an earlier release
     write_run(tmp_path, then)
@@ -171,12 +171,12 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
     Path("mine/preset/big.yaml").write_text("# @package _global_\ndefaults: [full_size, _self_]\nenv: {batch: 5}\n")
     ours = api.settings("preset=big", "algo=coach", config_dir="mine")
     assert (ours.algo, ours.env.batch) == (api.settings("preset=full_size", "algo=coach").algo, 5)
-    assert api.settings("preset=big", config_dir="mine").algo.lr == 1e-4
+    assert api.settings("preset=big", config_dir="mine").algo.lr == 1e-3
 
 
 @pytest.mark.parametrize(
     ("arguments", "target"),
-    [("", 0.03), ("algo=grpo", 0.02), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
+    [("", None), ("algo=grpo noise=sde", 0.002), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
 )
 def test_each_pairing_brings_its_own_kl_target(arguments, target):
     assert api.settings(*arguments.split()).algo.kl_target == target

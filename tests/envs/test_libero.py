@@ -125,7 +125,7 @@ def test_one_iteration_and_lerobot_eval(tmp_path, capsys, look):
     options = "{task:libero_object,task_ids:[0,1],observation_height:64,observation_width:64}"
     env = ["env=libero", f"+env.options={options}", "env.max_steps=8", f"env.look={look}", "env.workers=1"]
     short = ["train.iterations=1", "train.episodes=4", "eval.episodes=2", "eval.validation_episodes=0", "env.batch=4"]
-    assert run_command("train", [*env, *short, f"policy.path={policy}", "run.dir=run", "algo.critic_warmup=0"]) == 0
+    assert run_command("train", [*env, *short, f"policy.path={policy}", "run.dir=run"]) == 0
     assert list(Summary.read(tmp_path / "run").final.tasks) == ["libero_object/0", "libero_object/1"]
     command = capsys.readouterr().out.splitlines()[-1]
     stock(f"{command} --eval.use_async_envs=false --output_dir=out", tmp_path / "elsewhere")
@@ -154,7 +154,7 @@ def test_a_policy_of_smolvla_liberos_shape_with_liberos_own_pictures(tmp_path, c
     env = ["env=libero", "env.options.task=libero_object", "+env.options.task_ids=[0]", "env.max_steps=10"]
     budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
     budget += ["env.workers=0", "env.batch=2", "eval.zero_noise=false", "eval.as_trained=false"]
-    algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
+    algo = ["algo.lr=1e-5", "algo.epochs=1", "noise.train_steps=1"]
     assert run_command("train", ["policy.path=policy", "run.dir=run", *env, *budget, *algo]) == 0
     command = capsys.readouterr().out.splitlines()[-1]
     assert "--env.type=libero " in command

@@ -106,7 +106,7 @@ def update_on_rank(folder, cases, results, rank=0, size=1, port=0):
             rollout = explore(policy, episodes, group, world=world, slots=1)
             for n, episode in enumerate(rollout.episodes):
                 episode.success = episode.held = n % 3 == 0
-            config = PPOConfig(critic_warmup=0) if algo == "ppo" else GRPOConfig(group_size=group)
+            config = PPOConfig() if algo == "ppo" else GRPOConfig(group_size=group)
             config.minibatch, config.lr = 6, 1e-4
             config.critic_width = 128 + rank  # so the ranks' critics disagree
             metrics = update(make_learner(policy, config, train_steps=2, world=world), rollout)

@@ -133,7 +133,7 @@ def test_the_model_card_has_every_task(whole, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
-    [(*IMITATE, "algo.teach_steps=20"), ("algo.lr=0.003", "algo.critic_warmup=0")],
+    [(*IMITATE, "algo.teach_steps=20"), ("algo.lr=0.003",)],
     ids=["distillation", "ppo"],
 )
 def test_a_kept_task_stays_near_the_starting_policy(tiny, tmp_path, algorithm):

@@ -91,7 +91,7 @@ def test_going_back_to_the_best_also_restores_the_optimiser_and_the_critic(tiny,
         return metrics
 
     monkeypatch.setattr(PolicyGradient, "learn", learn_and_collapse)
-    summary = train(tiny, tmp_path / "run", *SETTINGS, "eval.validation_episodes=30", "algo.critic_warmup=0")
+    summary = train(tiny, tmp_path / "run", *SETTINGS, "eval.validation_episodes=30")
     assert (summary["fallbacks"], summary["best_iteration"]) == ([2], 1)
     last, best = (torch.load(tmp_path / "run" / name / "rl_state.pt")["learner"] for name in ("last", "best"))
     assert last["estimator"]["fits"] == 1

@@ -48,7 +48,7 @@ def test_the_race_counts_only_trainings_looks_and_its_reference_is_plain(monkeyp
 @pytest.mark.parametrize(
     ("method", "brief"),
     [
-        ("reference", "noise.calibration_episodes=2 algo.critic_warmup=0"),
+        ("reference", "noise.calibration_episodes=2"),
         ("coach", "algo.practice_episodes=8 algo.practice_rounds=1 algo.teach_steps=2"),
     ],
 )

@@ -43,7 +43,7 @@ def test_from_lerobot_train_through_one_iteration_to_an_export_with_three_camera
 
     budget = ["train.iterations=1", "train.episodes=2", "eval.episodes=1", "eval.validation_episodes=0"]
     budget += ["env.workers=0", "eval.zero_noise=false", "eval.as_trained=false"]
-    algo = ["algo.lr=1e-5", "algo.critic_warmup=0", "algo.epochs=1", "noise.train_steps=1"]
+    algo = ["algo.lr=1e-5", "algo.epochs=1", "noise.train_steps=1"]
     assert run_command("train", ["policy.path=lerobot/out", "run.dir=run", *env, *budget, *algo]) == 0
     assert run_command("export", ["policy.path=run", "eval.episodes=1", "dir=out"]) == 0
     config = json.loads((tmp_path / "out/config.json").read_text())

@@ -49,7 +49,7 @@ def test_prefixes_spill_from_the_device_to_ram_to_disk(policy):
     third = explore(policy).prefixes.bytes["device"] / 3e9
     rollout = explore(policy, memory=MemoryConfig(device_gb=third, ram_gb=third))
     assert min(rollout.prefixes.bytes.values()) > 0
-    assert update(make_learner(policy, PPOConfig(critic_warmup=0)), rollout)["update/first_kl"] < 1e-5
+    assert update(make_learner(policy, PPOConfig()), rollout)["update/first_kl"] < 1e-5
 
 
 def test_a_gradient_needs_no_host_sync(policy):

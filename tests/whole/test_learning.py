@@ -24,7 +24,7 @@ def share(score):
 
 @pytest.mark.slow
 def test_ppo_learns_and_its_twin_without_a_learning_rate_does_not(tmp_path):
-    settings = ["eval.zero_noise=false", "train.iterations=10", "train.episodes=160", "eval.episodes=200"]
+    settings = ["eval.zero_noise=false", "train.iterations=5", "eval.episodes=200"]
     learner = trained(tmp_path / "learner", *settings)
     assert 0.3 <= share(learner["baseline"]) <= 0.6
     assert share(learner["final"]) > learner["baseline"]["ci95"][1]

@@ -55,7 +55,6 @@ def train(capsys, *arguments):
         "env.batch=2",
         "train.iterations=1",
         "train.episodes=2",
-        "algo.critic_warmup=0",
     ]
     assert run_command("train", [*short, "eval.episodes=2", "eval.validation_episodes=0", *arguments]) == 0
     return capsys.readouterr().out.splitlines()[-1]

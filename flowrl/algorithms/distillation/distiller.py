@@ -93,11 +93,7 @@ class Distiller:
         self._loss.labels = replace(labels, length=longest)
         rng = np.random.default_rng(0)
         with self._phase(rng):
-            self.optimiser.begin(rng)  # the first time also sizes the micro-batches
-            began = time.perf_counter()
-            self.optimiser.begin(rng)
-            devices.synchronize(self._adapter.device)
-            per_step = time.perf_counter() - began
+            per_step = devices.seconds_when_warm(lambda: self.optimiser.begin(rng), self._adapter.device)
         growth = min(iterations, self._config.keep_iterations) * episodes / len(rollout.episodes)
         stored = sum(self.dataset.experience.bytes.values()) * growth / memory.GB
         return Probe((iterations + _LAST_PHASE - 1) * self._config.teach_steps * per_step, stored)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,25 +65,25 @@ class PolicyGradient(Algorithm[Exploration]):
 
     def probe(self, rollout: Exploration, iterations: int, episodes: int) -> Probe:
         learner = self.learner
+        config = learner.config
         device = self._setup.adapter.device
         count = sum(len(episode.records) for episode in rollout.episodes)
         growth = episodes / len(rollout.episodes)
-        decisions = next(
-            learner.minibatches(rollout, np.full(count, learner.config.min_advantage + 1), np.random.default_rng(0))
-        )
-        learner.objective.measure(rollout, decisions)
-        began = time.perf_counter()
-        learner.objective(rollout, decisions)
-        devices.synchronize(device)
-        per_decision = (time.perf_counter() - began) / len(decisions)
+        rng = np.random.default_rng(0)
+        advantages = np.resize([1, -1], count) * (config.min_advantage + 1)
+        decisions = next(learner.minibatches(rollout, advantages, rng))
+        learner.label(rollout, advantages)
+        per_decision = devices.seconds_when_warm(lambda: learner.objective(rollout, decisions), device) / len(decisions)
+        per_decision += devices.seconds_when_warm(lambda: self.optimiser.begin(rng), device) / config.minibatch
+        stored = sum(rollout.prefixes.bytes.values()) + self.bytes_to_come(iterations)
 
         few = decisions[:8]
         chain = rollout.chain.select(few.row, few.steps).map(lambda tensor: tensor.to(device))
         with torch.no_grad():
             now = learner.policy.log_prob(rollout.prefixes.gather(few.row.tolist()), chain)
         return Probe(
-            learning_seconds=iterations * learner.config.epochs * count * growth * per_decision,
-            stored_gb=sum(rollout.prefixes.bytes.values()) * growth / memory.GB,
+            learning_seconds=iterations * config.epochs * count * growth * per_decision,
+            stored_gb=stored * growth / memory.GB,
             ratio_error=(now - chain.distribution.log_prob(chain.draw)).expm1().abs().max().item(),
         )
 

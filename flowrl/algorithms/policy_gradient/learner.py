@@ -79,8 +79,7 @@ class Learner:
         if not minibatches:
             return metrics
 
-        for loss in self._cloning:
-            loss.learn_from(rollout, advantages)
+        self.label(rollout, advantages)
         decay = SCHEDULES[config.schedule](progress) * step_scale
         limit = self._kl_scale * config.kl_limit * step_scale**2
         before = self.optimiser.snapshot()
@@ -102,6 +101,10 @@ class Learner:
         return (
             metrics | {"update/kl": reached.kl.item()} | {f"kl/step_{k}": kl for k, kl in by_step if math.isfinite(kl)}
         )
+
+    def label(self, rollout: Exploration, advantages: np.ndarray) -> None:
+        for loss in self._cloning:
+            loss.learn_from(rollout, advantages)
 
     def minibatches(
         self, rollout: Exploration, advantages: np.ndarray, rng: np.random.Generator

@@ -26,7 +26,7 @@ def test_an_update_far_below_the_gap_survives_on_average_and_adds_up():
 def test_ppo_trains_the_very_weights_that_stock_lerobot_loads(tmp_path):
     adapter = load(save_smolvla(tmp_path / "model", "bfloat16"))
     policy, before = flow(adapter), adapter.copy_trained()
-    update(make_learner(policy, PPOConfig(lr=1e-5, critic_warmup=0)), explore(policy))
+    update(make_learner(policy, PPOConfig(lr=1e-5)), explore(policy))
     loaded = StockPolicy.of(adapter).policy.state_dict()
     rounded = {name for name in before if loaded[name].dtype == torch.bfloat16}
     assert rounded
@@ -46,7 +46,7 @@ def test_a_loss_term_joins_an_algorithm_and_is_logged(adapter):
             return -bias.sum().detach()
 
     policy, before = flow(adapter), bias.detach().clone()
-    learner = make_learner(policy, PPOConfig(lr=1e-5, critic_warmup=0))
+    learner = make_learner(policy, PPOConfig(lr=1e-5))
     learner.optimiser.terms.append(Raise())
     assert update(learner, explore(policy))["loss/raise"] == pytest.approx(-before.sum().item(), abs=1e-3)
     assert np.all(bias.detach().numpy() > before.numpy())

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowrl.algorithms.policy_gradient.advantages import gae, group_advantages
+from flowrl.algorithms.policy_gradient.advantages import group_advantages
+from flowrl.algorithms.ppo import Transitions
 from flowrl.rewards.returns import env_rewards, potential_differences
 from flowrl.rewards.settings import EnvReward
 from flowrl.rollout.records import Episode, Start
@@ -14,9 +16,12 @@ numbers = st.floats(-2, 2)
 decisions = st.lists(st.tuples(numbers, numbers), min_size=1, max_size=12).map(lambda pairs: np.array(pairs).T)
 
 
+def gae(rewards, values, gamma, lam):
+    return Transitions.of(torch.empty(len(values), 0), rewards).advantages(torch.tensor(values), gamma, lam).numpy()
+
+
 def advantages(episode, values):
-    (rewards,) = env_rewards(EnvReward(), [episode], 0.9)
-    return gae(rewards, np.array(values), 0.9, 0.5).tolist()
+    return gae(env_rewards(EnvReward(), [episode], 0.9), values, 0.9, 0.5).tolist()
 
 
 def episode(executed, success):
@@ -38,14 +43,14 @@ def test_gae_when_the_episode_ends_inside_a_chunk():
     assert advantages(episode([4, 1], True), [0.2, 0.7]) == pytest.approx([0.565, 0.3])
 
 
-@given(decisions, st.floats(0, 1))
-def test_gae_spans_monte_carlo_and_one_step(pair, gamma):
-    rewards, values = pair
-    returns = [np.polyval(rewards[n:][::-1], gamma) for n in range(len(rewards))]
-    np.testing.assert_allclose(gae(rewards, values, gamma, 1) + values, returns, atol=1e-9)
-    np.testing.assert_allclose(
-        gae(rewards, values, gamma, 0)[:-1], rewards[:-1] + gamma * values[1:] - values[:-1], atol=1e-9
-    )
+@given(st.lists(decisions, min_size=1, max_size=3), st.floats(0, 1))
+def test_gae_spans_monte_carlo_and_one_step_and_keeps_episodes_apart(episodes, gamma):
+    rewards = [each for each, _ in episodes]
+    values = np.concatenate([each for _, each in episodes])
+    returns = [np.polyval(each[n:][::-1], gamma) for each in rewards for n in range(len(each))]
+    one_step = np.concatenate([r + gamma * np.append(v[1:], 0) for r, v in episodes])
+    np.testing.assert_allclose(gae(rewards, values, gamma, 1) + values, returns, atol=1e-4)
+    np.testing.assert_allclose(gae(rewards, values, gamma, 0) + values, one_step, atol=1e-4)
 
 
 @given(st.lists(numbers, min_size=1, max_size=12), st.floats(0, 1))

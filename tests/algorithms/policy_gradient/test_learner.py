@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from flowrl.algorithms.policy_gradient.losses import clipped_loss, pool_log_ratio
+from flowrl.algorithms.ppo import CriticEstimator
 from flowrl.algorithms.settings import GRPOConfig, PPOConfig
 from flowrl.policy.noise.settings import ReinFlowConfig
 from support.models import flow, flowrl_actions, load
@@ -13,7 +14,7 @@ from support.rollouts import explore, make_learner, update
 
 
 def ppo(**options):
-    return PPOConfig(**{"critic_warmup": 0, "minibatch": 8, "min_advantage": 0} | options)
+    return PPOConfig(**{"minibatch": 8, "min_advantage": 0} | options)
 
 
 def unchanged(adapter, before):
@@ -107,6 +108,24 @@ def test_only_the_critic_learns_during_its_warm_up(adapter):
     assert second["critic/explained_variance"] > first["critic/explained_variance"]
     update(learner, rollout)
     assert not unchanged(adapter, before)
+
+
+@pytest.mark.parametrize(("kept", "value"), [(1, 0), (2, 0.5)])
+def test_the_critic_goes_on_learning_from_earlier_rollouts(adapter, kept, value):
+    episodes = explore(flow(adapter)).episodes
+    estimator = CriticEstimator(ppo(keep_iterations=kept, gamma=0, critic_epochs=600, critic_lr=3e-3))
+    for reward in (1.0, 0.0):
+        estimator(episodes, [np.full(len(each.records), reward) for each in episodes], np.random.default_rng(0))
+    inputs = estimator.state_dict()["recent"][-1]["inputs"]
+    assert estimator.critic(inputs).mean().item() == pytest.approx(value, abs=0.15)
+
+
+def test_the_rate_rises_and_falls_within_an_update(adapter, monkeypatch):
+    policy = flow(adapter)
+    learner, rates = make_learner(policy, ppo(minibatch=1, lr=1e-5)), []
+    monkeypatch.setattr(learner.optimiser, "set_lr", lambda lr, _: rates.append(lr / 1e-5))
+    update(learner, explore(policy))
+    assert max(rates[0], rates[-1]) < 0.5 < 0.9 < max(rates) <= 1
 
 
 @pytest.mark.parametrize(("privileged", "inputs"), [(False, 96 + 3 + 1), (True, 96 + 3 + 1 + 5)])
