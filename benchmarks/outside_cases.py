@@ -61,7 +61,8 @@ def real_ppo(bench: Bench, task: str = "drawer-open-v3", demonstrations: int = 2
 
     outcomes("before", start)
     from_zero = outcomes("zero_noise", start)
-    run = bench.flowrl("train", "ppo", *env, "preset=full_size", f"policy.path={start}", *UNSCORED)
+    training = ("preset=full_size", "algo.lr=2e-3", "train.iterations=15")  # the usual rate, since its expert is narrow
+    run = bench.flowrl("train", "ppo", *env, *training, f"policy.path={start}", *UNSCORED)
     change = paired_test(outcomes("after", run / "last"), from_zero)
     return result | {"cost": cost(run), "over_zero_noise": change.as_dict(), "history": summary_of(run)["history"]}
 
