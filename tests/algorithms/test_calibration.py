@@ -9,7 +9,7 @@ def task(tolerated):
     return lambda scale: 0.6 * 0.5 ** ((scale / tolerated) ** 2)
 
 
-@pytest.mark.parametrize(("tolerated", "found"), [(0.01, 1 / 8), (0.3, 0.3), (1.2, 1.2), (5, 5), (500, 8)])
+@pytest.mark.parametrize(("tolerated", "found"), [(0.01, 1 / 8), (0.3, 0.3), (1.2, 1.2), (3, 3), (500, 8)])
 def test_it_finds_the_noise_that_a_task_tolerates_within_bounds(tolerated, found):
     assert tolerated_scale(0.6, task(tolerated), 96, 0.5, *NOISE_SCALES) == pytest.approx(found, rel=0.3)
 

@@ -13,7 +13,6 @@ from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.residual_ppo import ResidualPPO, Transitions
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.coach.teacher import Examples, Teacher
-from flowrl.algorithms.policy_gradient.advantages import gae
 from flowrl.config import build
 from flowrl.rollout.player import Player, TimeLimits
 from flowrl.rollout.records import Episode, Start
@@ -31,7 +30,9 @@ def test_advantages_are_each_episodes_own_gae():
     found = Transitions.of(list(map(episode, lengths, successes)), chunk=4).advantages(values, lam=0.3)
     for ours, own, success in zip(found.split(lengths), values.split(lengths), successes, strict=True):
         rewards = np.append(np.zeros(len(own) - 1), success)
-        np.testing.assert_allclose(ours, gae(rewards, own.numpy(), 0.7**0.1, 0.3**0.1), atol=1e-5)
+        errors = rewards + 0.7**0.1 * np.append(own[1:], 0) - own.numpy()
+        expected = [np.polyval(errors[first:][::-1], (0.7 * 0.3) ** 0.1) for first in range(len(own))]
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 
 def test_an_abandoned_episode_is_worth_what_the_critic_said_and_is_no_failure():

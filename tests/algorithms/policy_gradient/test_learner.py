@@ -122,8 +122,9 @@ def test_the_critic_goes_on_learning_from_earlier_rollouts(adapter, kept, value)
 
 def test_the_rate_rises_and_falls_within_an_update(adapter, monkeypatch):
     policy = flow(adapter)
-    learner, rates = make_learner(policy, ppo(minibatch=1, lr=1e-5)), []
-    monkeypatch.setattr(learner.optimiser, "set_lr", lambda lr, _: rates.append(lr / 1e-5))
+    learner, rates = make_learner(policy, ppo(minibatch=1, lr=1e-5, noise_lr=0)), []
+    set_lr = learner.optimiser.set_lr
+    monkeypatch.setattr(learner.optimiser, "set_lr", lambda lr, extra: rates.append(lr / 1e-5) or set_lr(lr, extra))
     update(learner, explore(policy))
     assert max(rates[0], rates[-1]) < 0.5 < 0.9 < max(rates) <= 1
 
