@@ -8,9 +8,9 @@ noise:
   steps: [-1]
   last: 0.08
 algo:
-  lr: 1e-3
+  lr: 1e-3  # as in distillation
   schedule: constant
-  kl_limit: 8
+  kl_limit: 8  # it is scaled down for ten denoising steps, but the last step alone has noise
 train:
   iterations: 12
   episodes: 128
