@@ -7,7 +7,7 @@ from recipes import RECIPES
 
 SEEDS = (0, 1, 2)
 DESKS = {"20, small": "20", "21, small": "21", "24, small": "24", "40, small": "40", "21, real": "21_real"}
-FULL_SIZE_CLONES = ("frugal", "users")
+FULL_SIZE_RUNS = {"frugal": "coach", "users": "coach", "frugal_ppo": "ppo"}
 TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
 OUTSIDE_TASKS["so101-nexus, Touch"] = "so101_nexus"
@@ -82,12 +82,12 @@ def deployment(read: Files) -> Rows:
 
 
 def full_size(read: Files) -> Rows:
-    yield "Clone", "Before", "Zero noise, no RL", "Coach", "Episodes gained / lost", *COSTS
-    for clone in FULL_SIZE_CLONES:
-        result = read(f"full_size_{clone}")
-        rates = result["start"], result["zero_noise"], result["coach"]
+    yield "Clone and algorithm", "Before", "Zero noise, no RL", "After", "Episodes gained / lost", *COSTS
+    for name, algo in FULL_SIZE_RUNS.items():
+        result = read(f"full_size_{name}")
+        rates = result["start"], result["zero_noise"], result[algo]
         changed = each(number(result["paired"][side]) for side in ("gained", "lost"))
-        yield f"`{clone}`", *map(interval, rates), changed, *costs(result["coach"])
+        yield f"`{result['clone']}`, `{algo}`", *map(interval, rates), changed, *costs(result[algo])
 
 
 def full_size_deployed(read: Files) -> Rows:
@@ -284,8 +284,10 @@ def headline(read: Files) -> Rows:
         results = [read(f"from_recordings_{name}")["at_the_desk"] for desk, name in DESKS.items() if size in desk]
         rates = columns(results, "before", "zero_noise", "after")
         yield row("Unseen, untidy simulated desks, from 30 recordings, within limits", backbone, rates)
-    results = [read(f"full_size_{clone}") for clone in FULL_SIZE_CLONES]
-    yield row("The whole 450M model, picking", "SmolVLA's", columns(results, "start", "zero_noise", "coach"))
+    for title, algo in {"coach": "coach", "PPO": "ppo"}.items():
+        results = [read(f"full_size_{name}") for name, own in FULL_SIZE_RUNS.items() if own == algo]
+        yield row(f"The whole 450M model, picking, {title}", "SmolVLA's", columns(results, "start", "zero_noise", algo))
+    yield row("A Meta-World task, PPO", "SmolVLA's", columns([read("real_ppo")], "before", "zero_noise", "after"))
     for task, name in {"Three Meta-World tasks": "suite_metaworld", "Three LIBERO tasks": "suite_libero"}.items():
         result = read(name)
         before, after = (
