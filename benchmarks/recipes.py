@@ -2,14 +2,10 @@
 
 from runner import Bench, Result, cost, figures, on_test_seeds, own_evaluation, run
 
-PLAIN = (
-    *("algo.self_imitation=0", "algo.shape_anchor=0.2", "algo.minibatch=128", "algo.noise_lr=3e-3"),
-    *("algo.lr=4e-4", "algo.kl_target=0.025", "algo.kl_limit=0.15", "train.iterations=40", "train.episodes=192"),
-)
 RECIPES = {
     "imitate": ("algo=imitate",),
     "ppo": ("algo=ppo",),
-    "plain": ("algo=ppo", *PLAIN),
+    "plain": ("algo=ppo", "preset=plain"),
     "unprivileged": ("algo=ppo", "algo.privileged=false"),
     "grpo": ("algo=grpo",),
     "reinflow": ("algo=ppo", "noise=reinflow"),

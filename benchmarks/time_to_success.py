@@ -32,14 +32,13 @@ from flowrl.simulation.pool import EnvPool
 from flowrl.training.run_folder import Identity, RunFolder
 from flowrl.training.trainer import Trainer
 from measure import machine
-from recipes import PLAIN
 from runner import Bench, provenance, report
 
 # The reference has PPO's tuned noise, critic, optimiser and trust region. It lacks what flowrl adds to save work.
 METHODS = {
     "coach": ("algo=coach",),
     "ppo": ("algo=ppo", "noise.calibrate=true"),
-    "reference": ("algo=ppo", "noise.calibrate=true", *PLAIN, "algo.min_advantage=0", "noise.train_steps=null"),
+    "reference": ("algo=ppo", "noise.calibrate=true", "preset=plain", "algo.min_advantage=0", "noise.train_steps=null"),
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000

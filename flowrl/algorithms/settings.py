@@ -56,7 +56,7 @@ class PolicyGradientConfig(OnlineConfig):
     shape_anchor: Annotated[float, within(0, 1e6)] = 0.2
     """The same for the modes that smooth noise leaves unexplored. It keeps the motion smooth."""
     self_imitation: Weight = 0.0
-    """The weight of cloning the chunks that did better than expected."""
+    """The weight of cloning the chunks that did better than expected. To do without, use preset=plain."""
     keep_iterations: Count = 8
     """Self-imitation and PPO's critic learn from the decisions of so many iterations."""
     hold_weight: Weight = 4.0

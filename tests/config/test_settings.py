@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -190,3 +191,8 @@ def test_only_smooth_noise_has_self_imitation_and_no_budget_passes_30000_episode
     assert config.train.iterations * config.train.episodes <= 30_000
     full_size = api.settings(f"algo={algo}", f"noise={noise}", "preset=full_size")
     assert getattr(full_size.noise, "steps", None) == ([-1] if noise == "smooth" else None)
+
+
+def test_the_plain_preset_gives_smooth_noise_the_trust_region_of_the_pure_schemes():
+    plain, pure = api.settings("preset=plain").algo, api.settings("noise=reinflow").algo
+    assert plain == replace(pure, hold_weight=plain.hold_weight)

@@ -21,7 +21,7 @@ from flowrl.rollout.records import Exploration, Start
 from flowrl.rollout.store import Store
 
 # Decisions per optimiser step, over all ranks.
-_HOLD_BATCH = 16
+_HOLD_BATCH = 16  # or a quarter of a smaller minibatch
 _IMITATION_BATCH = 32
 
 
