@@ -12,7 +12,7 @@ algo:
   schedule: constant
   kl_limit: 8  # it is scaled down for ten denoising steps, but the last step alone has noise
 train:
-  iterations: 12
+  iterations: 15
   episodes: 128
 eval:
-  every: 4
+  every: 5
