@@ -27,6 +27,7 @@ INSTRUCTION = "Put the block in the box."
 STEPS = 450  # the time limit at the desk: half as long again as a typical recording
 SECOND_TRIES = 0.15  # the share of recordings whose first grasp misses
 MISHAPS = ("misses", "drops")  # the block; it, beside the box
+_JAWS_LAG = 12  # steps after the hand has closed, before anyone can see whether they hold the block
 _DETAIL, _FACES = 0.002, 1000  # metres, and the most for a part. Software is slow to draw the meshes whole.
 _ARM_COLORS = [(0.92, 0.92, 0.9), (1, 0.82, 0.12), (0.95, 0.45, 0.1), (0.55, 0.35, 0.75), (0.3, 0.6, 0.9)]
 _THING_COLORS = [(0.8, 0.12, 0.1), (0.1, 0.2, 0.75), (0.12, 0.55, 0.25), (0.85, 0.3, 0.6), (0.1, 0.6, 0.6)]
@@ -170,6 +171,7 @@ class Person:
                 if self._hand[1] > -1.2:  # unless it is still folded: up first
                     self._strokes((self._pose([*env.grasp_point()[:2], 0.09], yaw, opened), 14))
                 yaw = self._grasp(opened, too_high=0.028 * (rng.uniform() < SECOND_TRIES))
+                self._play(np.tile(self._hand, (_JAWS_LAG, 1)), wobble=0)
         self._carry(yaw, opened)
 
     def _carry(self, yaw: float, opened: float, rest: np.ndarray | None = None, short: float = 0.0) -> None:
