@@ -12,7 +12,7 @@ algo:
   schedule: constant
   kl_limit: 8  # it is scaled down for ten denoising steps, but the last step alone has noise
 train:
-  iterations: 15
+  iterations: 12
   episodes: 128
 eval:
-  every: 5
+  every: 4
