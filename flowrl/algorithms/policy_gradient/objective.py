@@ -61,7 +61,7 @@ class Objective:
         ratios = {"element": elements, "step": minibatch.steps.numel(), "chunk": len(minibatch)}[self._config.ratio]
         mine = minibatch[minibatch.rank == self._world.rank]
         vector = torch.zeros(_SCALARS + 2 * len(self._policy.noise.noisy_steps), device=self._policy.adapter.device)
-        size = max(1, int(self._budget / self.measure(rollout, mine))) if len(mine) else 1
+        size = max(1, int(self._budget / self._bytes_of_each(rollout, mine))) if len(mine) else 1
         for first in range(0, len(mine), size):
             loss, totals = self._loss(rollout, mine[first : first + size], ratios, elements)
             if loss.requires_grad:
@@ -69,7 +69,7 @@ class Objective:
             vector += totals.vector().detach()
         return Totals.from_vector(self._world.sum(vector))
 
-    def measure(self, rollout: Exploration, decisions: Decisions) -> int:
+    def _bytes_of_each(self, rollout: Exploration, decisions: Decisions) -> int:
         self.bytes_per_decision = self.bytes_per_decision or bytes_per_row(
             self._policy.adapter.policy, lambda rows: self._loss(rollout, decisions[rows], 1, 1)
         )
