@@ -1,6 +1,6 @@
 # @package _global_
 algo:
-  kl_target: 0.005
+  kl_target: 0.025
 train:
   iterations: 155
 eval:

@@ -1,6 +1,6 @@
 # @package _global_
 algo:
-  kl_target: 0.002
+  kl_target: 0.015
 train:
   iterations: 155
 eval:

@@ -177,7 +177,7 @@ def test_a_preset_that_builds_on_full_size_follows_the_algorithm_too():
 
 @pytest.mark.parametrize(
     ("arguments", "target"),
-    [("", None), ("algo=grpo noise=sde", 0.002), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
+    [("", None), ("algo=grpo noise=sde", 0.015), ("noise=sde", 0.01), ("noise=sde algo.kl_target=0.025", 0.025)],
 )
 def test_each_pairing_brings_its_own_kl_target(arguments, target):
     assert api.settings(*arguments.split()).algo.kl_target == target
