@@ -27,11 +27,11 @@ ATTEMPTS = 30
 REACTION = 15  # steps
 GRASPS_BY, ENDS_BY = 240, 380  # steps, after which the owner loses patience
 SHOVE = 20  # newtons on the table, which an owner would notice
-TRAINING = {"small": ["algo.train_backbone=true"], "real": []}
+TRAINING = {"small": ["algo.train_backbone=true", "algo.teach_lr=3e-3"], "real": []}
 
 
 def on_the_arm(
-    bench: Bench, seed: int = 1, size: str = "small", episodes: int = 100, uncorrected: bool = False
+    bench: Bench, seed: int = 41, size: str = "small", episodes: int = 100, uncorrected: bool = False
 ) -> Result:
     """The seed draws the desk. More demonstrations get as many minutes of the arm, and the same training.
 

@@ -1,6 +1,4 @@
 # @package _global_
-algo:
-  kl_target: 0.025
 train:
   iterations: 155
 eval:

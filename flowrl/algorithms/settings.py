@@ -95,7 +95,6 @@ class PPOConfig(PolicyGradientConfig):
 @dataclass
 class GRPOConfig(PolicyGradientConfig):
     group_size: Annotated[int, within(2, 10_000)] = 8
-    kl_target: KLTarget = 0.005  # its advantages are noisier than a critic's, and larger steps learn less
     gamma: Share = 1.0
     min_advantage: Advantage = 0.0
 
@@ -154,6 +153,8 @@ class OfflineConfig(AlgoConfig):
     """The datasets of all rounds so far, as [a,b]."""
     demonstrations_share: Annotated[float, within(0.01, 0.99)] = 0.5
     """Of each batch."""
+    hindsight_seconds: Annotated[float, within(0, 600)] = 10.0
+    """For this long before a takeover, the policy's frames get the correction's labels, where that passes near them."""
     held_out: Annotated[float, within(0, 0.9)] = 0.05
     """The share of the demonstrations, from the end, that only measure forgetting."""
     stride: Annotated[int, within(1, 10_000)] = 3
@@ -168,6 +169,8 @@ class OfflineConfig(AlgoConfig):
     """For a narrow expert; a wide one gets less. It falls to 0 over the run."""
     train_backbone: bool = False
     """Train the backbone too, on the same labels."""
+    state_shift: Annotated[float, within(0, 10)] = 0.3
+    """With that, a frame's joints and its label are shifted together, by about this share of their spread."""
 
     def __post_init__(self) -> None:
         require(self.demonstrations, "algo=offline needs algo.demonstrations, the policy's training data.")

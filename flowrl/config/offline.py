@@ -40,7 +40,7 @@ def train_offline(config: TrainingConfig, algo: OfflineConfig, folder: RunFolder
 
     reward = config.reward
     judge = functools.partial(_judge, reward, build.scorer(reward)) if isinstance(reward, LearnedReward) else None
-    sources = read_sources(demonstrations, attempts, adapter, algo.stride, judge)
+    sources = read_sources(demonstrations, attempts, adapter, algo, judge)
     adapter.checkpoint.training_data = profile_of(demonstrations, sources[0].episodes)
     facts |= {
         f"{group}.{key}": value

@@ -17,6 +17,7 @@ _OTHER_MAGNITUDE = 10  # times
 _FAR = 6  # standard deviations of the policy's data
 _LARGEST_LAG = np.radians(20)  # of a joint behind its target, for most of an episode
 _MOVES = np.radians(10)
+_FOLLOWS_WITHIN = 0.5  # of a joint's spread, for most of the time
 _REMEDY = "Delete or convert those with lerobot-edit-dataset."
 
 
@@ -44,6 +45,16 @@ def check_positions(title: str, episodes: Sequence[Trajectory], units: JointUnit
     joints = ", ".join(np.array(units.joints)[np.any(wrong, axis=0)])
     fault = f"actions that are not the positions of {joints}, in the units of its states"
     _refuse(title, episodes, np.any(wrong, axis=1), fault, way_out)
+
+
+def position_spread(episodes: Sequence[Trajectory]) -> np.ndarray:
+    """For any robot: the std of each number of the state whose target is the action's, and 0 for the others."""
+    states = np.concatenate([each.states for each in episodes])
+    actions = np.concatenate([each.actions for each in episodes])
+    if states.shape != actions.shape:
+        return np.zeros(states.shape[1], np.float32)
+    spread = states.std(0)
+    return spread * (np.median(np.abs(actions - states), axis=0) < _FOLLOWS_WITHIN * spread)
 
 
 def check_against(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,9 @@ class ObservationBuffer:
             return self._store.add(Frames.pack(seen, instructions, self.cameras))
         return self._store.add(self._adapter.prefix_of(seen, instructions) if prefix is None else prefix)
 
-    def prefixes(self, rows: Tensor) -> Encoded:
+    def prefixes(self, rows: Tensor, state_shifts: Tensor | None = None) -> Encoded:
+        """Only raw frames can have their states shifted, since a prefix has its state built in."""
         stored = self._store.gather(rows.tolist())
+        if state_shifts is not None:
+            stored = replace(stored, state=stored.state + state_shifts)
         return self._adapter.prefix_of(*stored.unpack(self.cameras)) if self._keeps_frames else stored

@@ -13,6 +13,7 @@ import torch
 from flowrl.adapters.base import Adapter
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.offline.examples import Examples
+from flowrl.algorithms.offline.shifts import ShiftedLoss
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
 from flowrl.algorithms.settings import OfflineConfig
@@ -58,8 +59,7 @@ class OfflineTrainer:
         self._adapter = adapter
         self._examples = examples
         self._optimiser = Optimiser(adapter, World())
-        self._loss = self._loss_on(examples.training)
-        self._optimiser.terms.append(self._loss)
+        self._optimiser.terms.append(self._training_loss())
 
     def run(
         self,
@@ -125,6 +125,13 @@ class OfflineTrainer:
         loss = self._loss_on(self._examples.held_out)
         rng = np.random.default_rng(0)
         return [float(np.mean([loss.backward(rng).item() for _ in range(_HELD_OUT_BATCHES)]))]
+
+    def _training_loss(self) -> LabelLoss:
+        std = self._algo.state_shift * self._examples.joint_spread
+        if self._adapter.trains_backbone() and std.any():
+            limits = (self._algo.teach_batch, self._config.memory.micro_batch_gb)
+            return ShiftedLoss(self._adapter, self._examples, std, *limits)
+        return self._loss_on(self._examples.training)
 
     def _loss_on(self, labels: Labels) -> LabelLoss:
         adapter = self._adapter

@@ -12,9 +12,12 @@ import torch
 from flowrl import api
 from flowrl.adapters.base import Adapter
 from flowrl.adapters.stock import StockPolicy
+from flowrl.algorithms.offline.hindsight import label_steps
+from flowrl.algorithms.offline.shifts import ShiftedLoss
 from flowrl.algorithms.offline.weights import attempt_weights, is_idle, steps_left
 from flowrl.checkpoints.weights import read_weights
 from flowrl.data.dataset import Dataset
+from flowrl.data.episodes import position_spread
 from flowrl.data.recordings import read_trajectories
 from flowrl.data.trajectory import Trajectory
 from flowrl.simulation.contract import STATE
@@ -58,6 +61,33 @@ def test_pauses_are_idle_but_the_rest_at_the_end_is_not():
     assert idle.tolist() == [True] * 5 + [False] * 10
     cruising = Trajectory(np.arange(15.0)[:, None], actions, [], True)
     assert not is_idle(cruising, fps=8, spread=np.ones(1)).any()
+
+
+@pytest.mark.parametrize(
+    ("success", "seconds", "sideways", "relabelled"),
+    [
+        (True, 10, 0.5, [8, 9, 10, 3]),
+        (True, 3, 0.5, [0, 1, 10, 3]),
+        (True, 0, 0.5, [0, 1, 2, 3]),
+        (True, 10, 1, [0, 1, 2, 3]),
+        (False, 10, 0.5, [0, 1, 2, 3]),
+    ],
+)
+def test_a_mistake_gets_the_labels_of_a_correction_that_goes_the_same_way(success, seconds, sideways, relabelled):
+    """The policy goes forward and stops. The person backs up through its poses, and goes forward beside them."""
+    forward = [0, 1, 2, 3, 3, 2, 1, 0, 0, 1, 2, 3]
+    states = np.float32([forward, [0] * 8 + [sideways] * 4, [7] * 12]).T
+    tried = Trajectory(states, states, [], success, taken_over=np.arange(12) >= 5)
+    steps = label_steps(tried, attempt_weights(tried, 1), 1, np.float32([1, 1, 0]), seconds)
+    assert steps.tolist() == [*relabelled, *range(4, 12)]
+
+
+def test_only_joints_whose_actions_are_positions_have_a_spread():
+    position = np.linspace(0, 10, 50)
+    states = np.column_stack([position, position])
+    actions = np.column_stack([position + 0.2, np.full(50, 0.2)])
+    np.testing.assert_allclose(position_spread([Trajectory(states, actions, [], True)]), [position.std(), 0])
+    assert position_spread([Trajectory(states, actions[:, :1], [], True)]).tolist() == [0, 0]
 
 
 def with_columns(root, **columns):
@@ -157,3 +187,30 @@ def test_corrections_are_learned_and_failures_are_not(tries, by_hand):
     seen = shown.images([24]) | {STATE: shown.states[[24]]}
     (chunk,) = StockPolicy.of(adapter).act(seen, shown.instructions[:1], latent(adapter, 1))
     assert ((chunk - shown.actions[24:40])[:, 4].mean() > 6) == by_hand
+
+
+def test_a_frames_state_and_its_label_are_shifted_alike(tries, monkeypatch):
+    with_columns(tries, intervention=lambda rows: rows.frame_index > 20)
+    states, encode = [], Adapter.prefix_of
+    monkeypatch.setattr(
+        Adapter, "prefix_of", lambda self, seen, said: states.append(seen[STATE]) or encode(self, seen, said)
+    )
+    shifts, errors = [], ShiftedLoss._errors
+
+    def compare(loss, adapter, labels, *noise):
+        plain = loss.labels[torch.stack([(loss.labels.row == row).nonzero()[0, 0] for row in labels.row])]
+        loss._examples.prefixes(plain.row)
+        before = np.concatenate(states)[-len(plain) :]
+        result = errors(loss, adapter, labels, *noise)
+        after = np.concatenate(states)[-len(plain) :]
+        by_source = (labels.row // 10**9).argsort(stable=True)  # the order in which they are encoded
+        moved = adapter.to_env_units(labels.chunk[by_source], after) - adapter.to_env_units(
+            plain.chunk[by_source], before
+        )
+        np.testing.assert_allclose(moved, np.broadcast_to((after - before)[:, None], moved.shape), atol=1e-3)
+        shifts.append(after - before)
+        return result
+
+    monkeypatch.setattr(ShiftedLoss, "_errors", compare)
+    api.train(api.settings(*BRIEF, "algo.train_backbone=true"))
+    assert np.abs(np.concatenate(shifts)).max() > 1

@@ -69,8 +69,7 @@ class LabelLoss:
         """Every rank samples the whole batch, and computes the part whose observations it holds."""
         whole = self._whole
         count = self._batch_size
-        chances = self.labels.priority.double().numpy()
-        labels = self.labels[torch.from_numpy(rng.choice(len(chances), count, p=chances / chances.sum()))]
+        labels = self._sample(rng)
         latent = torch.from_numpy(rng.standard_normal((count, 1, whole.length, whole.padded_size), np.float32))
         later = flow_times(whole.steps)[rng.integers(min(1, whole.steps - 1), whole.steps, (count, 1))]
         elements = int(labels.length.sum()) * whole.action_size
@@ -90,10 +89,17 @@ class LabelLoss:
     def metrics(self) -> dict[str, float]:
         return {}
 
+    def _sample(self, rng: np.random.Generator) -> Labels:
+        chances = self.labels.priority.double().numpy()
+        return self.labels[torch.from_numpy(rng.choice(len(chances), self._batch_size, p=chances / chances.sum()))]
+
+    def _prefixes(self, labels: Labels) -> Encoded:
+        return self._dataset.prefixes(labels.row)
+
     def _errors(self, adapter: Adapter, labels: Labels, latent: Tensor, later: Tensor) -> Tensor:
         """Of two estimates: from the `latent` (B, 1, length, D) at t = 1, and from the way to that one at `later`."""
         device = adapter.device
-        velocity = adapter.velocity(self._dataset.prefixes(labels.row))
+        velocity = adapter.velocity(self._prefixes(labels))
         labels = labels.map(lambda tensor: to_device(tensor, device))
         latent = latent.to(device)
         later = later.to(device)

@@ -16,7 +16,7 @@ from flowrl.algorithms.offline.sources import Source
 from flowrl.algorithms.offline.weights import steps_left
 from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base.batches import Batch
-from flowrl.data.trajectory import Trajectory
+from flowrl.data.episodes import position_spread
 from flowrl.rollout.player import Stop
 from flowrl.rollout.settings import MemoryConfig
 
@@ -45,11 +45,16 @@ class Examples:
                 held_out += labels[trained:]
         shares = ((demonstrations, config.demonstrations_share), (attempts, 1 - config.demonstrations_share))
         self.training = Batch.concat([_with_share(Batch.concat(each), share) for each, share in shares if each])
+        self.joint_spread = position_spread(sources[0].episodes)
         self.held_out = Batch.concat(held_out) if held_out else None
 
-    def prefixes(self, rows: Tensor) -> Encoded:
+    def prefixes(self, rows: Tensor, state_shifts: Tensor | None = None) -> Encoded:
         sources = rows // _ROWS_PER_SOURCE
-        parts = [self._buffers[n].prefixes(rows[sources == n] % _ROWS_PER_SOURCE) for n in sources.unique().tolist()]
+        parts = []
+        for number in sources.unique().tolist():
+            own = sources == number
+            shifts = None if state_shifts is None else state_shifts[own]
+            parts.append(self._buffers[number].prefixes(rows[own] % _ROWS_PER_SOURCE, shifts))
         return Batch.concat(parts)[sources.argsort(stable=True).argsort()]
 
     def held_here(self, rows: Tensor) -> Tensor:
@@ -59,19 +64,16 @@ class Examples:
 def _labels(source: Source, first_row: int, adapter: Adapter) -> list[Labels]:
     """For each episode."""
     labels = []
-    for episode, weights in zip(source.episodes, source.weights, strict=True):
+    positions = adapter.learned_length
+    for episode, weights, label_steps in zip(source.episodes, source.weights, source.label_steps, strict=True):
         steps = list(episode.pictured)
+        begins = label_steps[steps].tolist()
         rows = first_row + torch.arange(len(steps))
-        labels.append(Labels(rows, *_chunks(episode, steps, adapter), torch.from_numpy(weights[steps])))
+        chunks = adapter.from_env_units(episode.chunks_from(begins, positions), episode.states[steps])
+        lengths = torch.from_numpy(np.minimum(steps_left(episode)[begins], positions))
+        labels.append(Labels(rows, chunks, lengths, torch.from_numpy(weights[steps])))
         first_row += len(steps)
     return labels
-
-
-def _chunks(episode: Trajectory, steps: list[int], adapter: Adapter) -> tuple[Tensor, Tensor]:
-    """Normalised, and how many positions of each count."""
-    positions = adapter.learned_length
-    chunks = adapter.from_env_units(episode.chunks_from(steps, positions), episode.states[steps])
-    return chunks, torch.from_numpy(np.minimum(steps_left(episode)[steps], positions))
 
 
 def _with_share(labels: Labels, share: float) -> Labels:

@@ -8,7 +8,9 @@ import numpy as np
 from lerobot.utils.constants import ACTION
 
 from flowrl.adapters.base import Adapter
+from flowrl.algorithms.offline.hindsight import label_steps
 from flowrl.algorithms.offline.weights import attempt_weights, is_idle
+from flowrl.algorithms.settings import OfflineConfig
 from flowrl.base.errors import first_few, require
 from flowrl.data.agreement import check_scale
 from flowrl.data.dataset import Dataset
@@ -26,11 +28,12 @@ class Source:
     dataset: Dataset
     episodes: list[Trajectory]  # in which only the steps to learn from are `pictured`
     weights: list[np.ndarray]  # for each step of each
+    label_steps: list[np.ndarray]  # for each step of each, the one at which its label begins
     is_of_attempts: bool
 
 
 def read_sources(
-    demonstrations: Dataset, attempts: Sequence[Dataset], adapter: Adapter, stride: int, judge: Judge | None
+    demonstrations: Dataset, attempts: Sequence[Dataset], adapter: Adapter, config: OfflineConfig, judge: Judge | None
 ) -> list[Source]:
     sources = []
     for dataset in (demonstrations, *attempts):
@@ -41,7 +44,7 @@ def read_sources(
         else:
             require(any(each.success for each in episodes), no_success(dataset.title, episodes))
             weights = [np.full(len(each), float(bool(each.success))) for each in episodes]
-        if source := _worth_learning(Source(dataset, episodes, weights, dataset in attempts), stride):
+        if source := _worth_learning(dataset, episodes, weights, dataset in attempts, config):
             sources.append(source)
     require(
         not attempts or any(source.is_of_attempts for source in sources),
@@ -94,13 +97,16 @@ def _is_all_by_hand(attempt: Trajectory) -> bool:
     return attempt.taken_over is not None and bool(attempt.taken_over.all())
 
 
-def _worth_learning(source: Source, stride: int) -> Source | None:
-    spread = np.concatenate([np.hstack([each.states, each.actions]) for each in source.episodes]).std(0)
-    episodes = []
-    weights = []
-    for episode, own in zip(source.episodes, source.weights, strict=True):
-        useful = np.flatnonzero((own > 0) & ~is_idle(episode, source.dataset.fps, spread))
+def _worth_learning(
+    dataset: Dataset, episodes: list[Trajectory], weights: list[np.ndarray], of_attempts: bool, config: OfflineConfig
+) -> Source | None:
+    spread = np.concatenate([np.hstack([each.states, each.actions]) for each in episodes]).std(0)
+    source = Source(dataset, [], [], [], of_attempts)
+    for episode, own in zip(episodes, weights, strict=True):
+        steps = label_steps(episode, own, dataset.fps, spread[: episode.states.shape[1]], config.hindsight_seconds)
+        useful = np.flatnonzero(((own > 0) & ~is_idle(episode, dataset.fps, spread))[steps])
         if len(useful):
-            episodes.append(replace(episode, pictured=useful[::stride].tolist()))
-            weights.append(own)
-    return replace(source, episodes=episodes, weights=weights) if episodes else None
+            source.episodes.append(replace(episode, pictured=useful[:: config.stride].tolist()))
+            source.weights.append(own[steps])
+            source.label_steps.append(steps)
+    return source if source.episodes else None

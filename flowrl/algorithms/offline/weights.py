@@ -20,7 +20,7 @@ _STILL_SECONDS = 0.25
 def attempt_weights(attempt: Trajectory, fps: float) -> np.ndarray:
     """A policy's frames count only where it went on to succeed. A correction counts unless it ended in the failure."""
     weights = np.zeros(len(attempt))
-    for stretch, by_hand in _stretches(attempt):
+    for stretch, by_hand in stretches(attempt):
         is_last = stretch.stop == len(attempt)
         if by_hand:
             weights[stretch] = _CORRECTION * (not is_last or attempt.success is not False)
@@ -45,10 +45,10 @@ def is_idle(episode: Trajectory, fps: float, spread: np.ndarray) -> np.ndarray:
 
 def steps_left(episode: Trajectory) -> np.ndarray:
     """From each frame to the next handover or the end. A label that crossed one would mix two drivers' plans."""
-    return np.concatenate([np.arange(len(stretch), 0, -1) for stretch, _ in _stretches(episode)])
+    return np.concatenate([np.arange(len(stretch), 0, -1) for stretch, _ in stretches(episode)])
 
 
-def _stretches(episode: Trajectory) -> list[tuple[range, bool]]:
+def stretches(episode: Trajectory) -> list[tuple[range, bool]]:
     """The steps between handovers, and whether a person drove them."""
     by_hand = np.zeros(len(episode), bool) if episode.taken_over is None else episode.taken_over
     edges = [0, *(np.flatnonzero(np.diff(by_hand)) + 1), len(episode)]
