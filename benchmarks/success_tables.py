@@ -187,7 +187,7 @@ def rollout(read: Files) -> Rows:
 
 
 def on_the_arm(read: Files) -> Rows:
-    result = read("on_the_arm_1")
+    result = read("on_the_arm_41")
     minutes = result["minutes_on_the_arm"]
     yield "Policy", "Success †", "More minutes on the arm", "Peak force, N"
     rows = {"before": ("The clone", 0), "more_demonstrations": ("More demonstrations", minutes["more_demonstrations"])}
