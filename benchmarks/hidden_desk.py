@@ -83,6 +83,21 @@ def draw_desk(seed: int, folder: Path, frame: list[int] = FRAME) -> dict[str, An
     return world
 
 
+def add_a_second_task(world: dict[str, Any]) -> dict[str, Any]:
+    """Lays a mat across from the box. Returns the world in which only the instruction says to put the block there."""
+    first = Path(world["task"])
+    task = json.loads(first.read_text())
+    start = task["objects"]["box"]["start"]
+    across = {"x": start["x"], "y": sorted(-y for y in start["y"])}
+    task["objects"]["mat"] = {"shape": "mark", "size": 0.08, "color": "black", "start": across}
+    first.write_text(json.dumps(task, indent=2))
+    task["instruction"] = "Leave the block on the mat."
+    task["goal"] = [{"object": "block", "near": "mat", "within": 0.04, "released": True}]
+    second = first.with_name("second_task.yaml")
+    second.write_text(json.dumps(task, indent=2))
+    return world | {"task": str(second)}
+
+
 def save_as_env(world: dict[str, Any], folder: Path) -> None:
     (folder / "env/desk.yaml").write_text(json.dumps({"defaults": ["so101_pick", "_self_"]} | world, indent=2))
 
@@ -149,7 +164,7 @@ class Person:
         self.actions: list[np.ndarray] = []
         self.succeeded = False
 
-    def put_the_block_in_the_box(self, mishap: str | None = None) -> None:
+    def do_the_task(self, mishap: str | None = None) -> None:
         """A `mishap` is one of `MISHAPS`."""
         rng, rest = self._rng, self._hand.copy()
         opened = rng.uniform(0.6, 0.85)
@@ -176,8 +191,10 @@ class Person:
 
     def _carry(self, yaw: float, opened: float, rest: np.ndarray | None = None, short: float = 0.0) -> None:
         env, rng = self._env, self._rng
-        rim = 2 * env.extents["box"].half[2]
-        drop = env.middle("box")[:2] + rng.normal(0, 0.006, 2)
+        (goal,) = env.definition.file.goal
+        place = goal.inside or goal.near
+        rim = 2 * env.extents[place].half[2]
+        drop = env.middle(place)[:2] + rng.normal(0, 0.006, 2)
         drop[1] -= short * np.sign(drop[1])
         bearing = np.arctan2(drop[1], drop[0]) + rng.normal(0, 0.1)
         carry, low = rim + rng.uniform(0.05, 0.07), rim + rng.uniform(0.02, 0.035)
@@ -266,14 +283,13 @@ def record(world: dict[str, Any], seed: int, episodes: int, root: Path) -> None:
                 start = int(rng.integers(2_000_000, 10_000_000))
                 env.reset(seed=start)
                 person = Person(env, world, rng)
-                person.put_the_block_in_the_box()
+                person.do_the_task()
             observation, shown = env.reset(seed=start)[0], np.inf
             for action in person.actions:
                 if np.abs(env.data.qpos - shown).max() > 3e-4:  # or the last pictures still hold
                     observation, shown = env.observe(), env.data.qpos.copy()
                 images = {f"observation.images.{name}": image for name, image in observation["pixels"].items()}
-                dataset.add_frame(
-                    images | {"observation.state": observation["agent_pos"], "action": action, "task": INSTRUCTION}
-                )
+                joints = {"observation.state": observation["agent_pos"], "action": action}
+                dataset.add_frame(images | joints | {"task": env.task_description})
                 observation = env.step(action)[0]
             dataset.save_episode()

@@ -19,15 +19,63 @@ from flowrl.envs.so101.settings import Limits
 from flowrl.rollout.actors import sample_normal
 from flowrl.simulation.simulator import images_in
 from from_recordings import RECORDINGS, SIZES, as_the_card_says, at_the_desk
-from hidden_desk import INSTRUCTION, STEPS, Person, draw_desk, new_dataset, record
-from runner import Bench, Result, cost, figures, percent
+from hidden_desk import INSTRUCTION, STEPS, Person, add_a_second_task, draw_desk, new_dataset, record
+from runner import Bench, Result, by_task, cost, figures, percent
 
 ROUNDS = 3
 ATTEMPTS = 30
+ITERATIONS = {"small": 20, "real": 10}  # of a round's training. The real backbone gets half, to fit a CPU.
 REACTION = 15  # steps
 GRASPS_BY, ENDS_BY = 240, 380  # steps, after which the owner loses patience
 SHOVE = 20  # newtons on the table, which an owner would notice
 TRAINING = {"small": ["algo.train_backbone=true", "algo.teach_lr=3e-3"], "real": []}
+
+
+class Owner:
+    """Has a desk, which the seed draws, and a policy of that size."""
+
+    def __init__(self, bench: Bench, seed: int, size: str) -> None:
+        self._bench = bench
+        self._seed = seed
+        self._size = size
+        self.world = draw_desk(seed, bench.folder / "desk", SIZES[size].image_size)
+
+    def demonstrate(self, name: str, episodes: int, seed: int, world: dict[str, Any] | None = None) -> Path:
+        dataset = self._bench.folder / name
+        if not dataset.exists():
+            record(world or self.world, seed, episodes, dataset)
+        return dataset
+
+    def merge(self, *datasets: Path) -> Path:
+        merged = self._bench.folder / "all_recordings"
+        if not merged.exists():
+            aggregate_datasets(["local/desk"] * len(datasets), "local/all", roots=list(datasets), aggr_root=merged)
+        return merged
+
+    def clone(self, demonstrations: Path, *settings: str) -> Path:
+        cloning = [*SIZES[self._size].cloning, *settings, f"dataset={demonstrations}", f"seed={self._seed}"]
+        return self._bench.flowrl("starter", "start", *cloning)
+
+    def learn(self, name: str, policy: Path, demonstrations: Path, attempts: list[Path], rounds: int = 1) -> Path:
+        data = [f"algo.demonstrations={demonstrations}", f"algo.attempts={json.dumps(list(map(str, attempts)))}"]
+        iterations = rounds * ITERATIONS[self._size]
+        training = [*TRAINING[self._size], f"train.iterations={iterations}", f"seed={self._seed}"]
+        cache = f"algo.cache={self._bench.folder / 'frames'}"
+        return self._bench.flowrl("train", name, "algo=offline", f"policy.path={policy}", *data, *training, cache)
+
+    def in_rounds(self, name: str, policy: Path, demonstrations: Path, corrects: bool) -> tuple[Path, list[Path]]:
+        """The last policy, and each round's attempts."""
+        datasets = []
+        for number in range(1, ROUNDS + 1):
+            datasets.append(self._bench.folder / f"{name}_attempts_{number}")
+            if not datasets[-1].exists():
+                attempt(self.world, policy, np.random.default_rng([2028, self._seed, number]), corrects, datasets[-1])
+            policy = self.learn(f"{name}_{number}", policy, demonstrations, datasets)
+        return policy, datasets
+
+    def test(self, name: str, policy: Path, episodes: int, *settings: str) -> Result:
+        any_force = "env.limits.table_force=null"  # a dataset shows none, and the owner's own recordings press
+        return at_the_desk(self._bench, f"{name}_played", policy, episodes, any_force, *settings)
 
 
 def on_the_arm(
@@ -37,42 +85,18 @@ def on_the_arm(
 
     --uncorrected adds rounds without takeovers, which clone the successes alone.
     """
-    kind = SIZES[size]
-    world = draw_desk(seed, bench.folder / "desk", kind.image_size)
-    recordings = bench.folder / "recordings"
-    if not recordings.exists():
-        record(world, seed, RECORDINGS, recordings)
-    start = bench.flowrl("starter", "start", *kind.cloning, f"dataset={recordings}", f"seed={seed}")
-
-    def learn(name: str, policy: Path, demonstrations: Path, attempts: list[Path], rounds: int = 1) -> Path:
-        data = [f"algo.demonstrations={demonstrations}", f"algo.attempts={json.dumps(list(map(str, attempts)))}"]
-        training = [*TRAINING[size], f"algo.cache={bench.folder / 'frames'}", f"train.iterations={10 * rounds}"]
-        return bench.flowrl("train", name, "algo=offline", f"policy.path={policy}", *data, *training, f"seed={seed}")
-
-    def in_rounds(name: str, corrects: bool) -> tuple[Path, list[Path]]:
-        policy, datasets = start, []
-        for number in range(1, ROUNDS + 1):
-            datasets.append(bench.folder / f"{name}_attempts_{number}")
-            if not datasets[-1].exists():
-                attempt(world, policy, np.random.default_rng([2028, seed, number]), corrects, datasets[-1])
-            policy = learn(f"{name}_{number}", policy, recordings, datasets)
-        return policy, datasets
-
+    owner = Owner(bench, seed, size)
+    recordings = owner.demonstrate("recordings", RECORDINGS, seed)
+    start = owner.clone(recordings)
     policies = {"before": start}
-    policies["after"], attempts = in_rounds("corrected", corrects=True)
+    policies["after"], attempts = owner.in_rounds("corrected", start, recordings, corrects=True)
     minutes = sum(map(minutes_in, attempts))
-    more = bench.folder / "more_recordings"
-    if not more.exists():
-        record(world, seed + 1000, math.ceil(RECORDINGS * minutes / minutes_in(recordings)), more)
-    merged = bench.folder / "all_recordings"
-    if not merged.exists():
-        aggregate_datasets(["local/desk"] * 2, "local/all", roots=[recordings, more], aggr_root=merged)
-    policies["more_demonstrations"] = learn("more", start, merged, [], ROUNDS)
+    more = owner.demonstrate("more_recordings", math.ceil(RECORDINGS * minutes / minutes_in(recordings)), seed + 1000)
+    policies["more_demonstrations"] = owner.learn("more", start, owner.merge(recordings, more), [], ROUNDS)
     if uncorrected:
-        policies["successes_alone"], _ = in_rounds("uncorrected", corrects=False)
+        policies["successes_alone"], _ = owner.in_rounds("uncorrected", start, recordings, corrects=False)
 
-    any_force = "env.limits.table_force=null"  # a dataset shows none, and the owner's own recordings press
-    played = {name: at_the_desk(bench, f"{name}_played", each, episodes, any_force) for name, each in policies.items()}
+    played = {name: owner.test(name, each, episodes) for name, each in policies.items()}
     outcomes = {name: each["outcomes"] for name, each in played.items()}
     rounds = [bench.folder / f"corrected_{number}/offline.json" for number in range(1, ROUNDS + 1)]
     return {name: percent(each) for name, each in outcomes.items()} | {
@@ -84,6 +108,24 @@ def on_the_arm(
         "minutes_on_the_arm": {"attempts": minutes, "more_demonstrations": minutes_in(more)},
         "seconds_of_training": [json.loads(file.read_text())["wall_seconds"] for file in rounds],
     }
+
+
+def second_task(bench: Bench, seed: int = 41, episodes: int = 100) -> Result:
+    """Is a task forgotten that gets no attempts? It has the first one's scene, and another place for the block."""
+    owner = Owner(bench, seed, "small")
+    worlds = {"attempted": owner.world, "other": add_a_second_task(owner.world)}
+    shown = [owner.demonstrate(name, RECORDINGS, seed + 1000 * n, worlds[name]) for n, name in enumerate(worlds)]
+    recordings = owner.merge(*shown)
+    policies = {"before": owner.clone(recordings, "expert_steps=3000")}
+    policies["after"], _ = owner.in_rounds("corrected", policies["before"], recordings, corrects=True)
+
+    def on_each_task(name: str) -> dict[str, list[bool]]:
+        return {
+            task: owner.test(f"{name}_{task}", policies[name], episodes, f"env.task={world['task']}")["outcomes"]
+            for task, world in worlds.items()
+        }
+
+    return by_task({name: on_each_task(name) for name in policies}) | {"seed": seed}
 
 
 def attempts_in_the_twin(bench: Bench, seed: int = 1, episodes: int = 100) -> Result:

@@ -6,7 +6,7 @@ import outside_cases
 import so101_cases
 from from_recordings import from_recordings, through_lerobot_rollout
 from full_size import full_size
-from on_the_arm import attempts_in_the_twin, on_the_arm
+from on_the_arm import attempts_in_the_twin, on_the_arm, second_task
 from recipes import recipes
 from runner import run
 from twins import twins
@@ -19,6 +19,7 @@ CASES = {
         from_recordings,
         through_lerobot_rollout,
         on_the_arm,
+        second_task,
         attempts_in_the_twin,
         twins,
         so101_cases.pick,

@@ -195,7 +195,7 @@ def _record(world: dict[str, Any], count: int, rng: np.random.Generator) -> list
             start = int(rng.integers(2_000_000, 10_000_000))
             env.reset(seed=start)
             person = Person(env, world, rng)
-            person.put_the_block_in_the_box(rng.choice(MISHAPS) if fails else None)
+            person.do_the_task(rng.choice(MISHAPS) if fails else None)
         rows, observation = [], env.reset(seed=start)[0]
         for action in person.actions:
             rows.append((observation["agent_pos"], env.data.qpos[:6].copy(), *_poses_in(env.data)))

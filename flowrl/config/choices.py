@@ -51,7 +51,7 @@ CHOICES: dict[str, dict[str, Choice]] = {
         "grpo": Choice(GRPOConfig, "flowrl.algorithms.grpo:grpo"),
         "coach": Choice(CoachConfig, "flowrl.algorithms.coach.algorithm:Coaching", _few_episodes(12)),
         "imitate": Choice(ImitateConfig, "flowrl.algorithms.imitate:Imitation", _few_episodes(16)),
-        "offline": Choice(OfflineConfig, defaults={"train": {"iterations": 10}}),  # `training/offline.py` runs it
+        "offline": Choice(OfflineConfig, defaults={"train": {"iterations": 20}}),  # `training/offline.py` runs it
     },
     "reward": {  # a learned one builds the model that scores frames
         "env": Choice(EnvReward),

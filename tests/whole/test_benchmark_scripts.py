@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 import fair_start
@@ -117,7 +118,7 @@ def test_no_script_is_left_out():
         *ELSEWHERE,
     }
     apart = {"more_demonstrations", "on_the_arm", "attempts_in_the_twin", "through_lerobot_rollout", "twins"}
-    assert run.CASES.keys() == {*CASES, *apart}
+    assert run.CASES.keys() == {*CASES, *apart, "second_task"}
 
 
 def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):
@@ -146,6 +147,20 @@ def test_the_rounds_and_the_extra_demonstrations_get_the_same_time_on_the_arm(re
     monkeypatch.setattr(on_the_arm, "draw_desk", lambda *given: hidden_desk.draw_desk(*given) | {"meshes": None})
     minutes = result_of("on_the_arm", "--episodes=1")["minutes_on_the_arm"]
     assert 0 < 0.8 * minutes["attempts"] < minutes["more_demonstrations"] < minutes["attempts"] + 0.25
+
+
+def test_the_second_task_has_the_first_ones_scene_and_is_solved_only_by_its_own_demonstration(tmp_path):
+    first = hidden_desk.draw_desk(1, tmp_path) | {"meshes": None}
+    envs = [on_the_arm.SO101Env(**world) for world in (first, hidden_desk.add_a_second_task(first))]
+    for shown in envs:
+        shown.reset(seed=0)
+        person = hidden_desk.Person(shown, first, np.random.default_rng(0))
+        shown.render_on_step = False
+        person.do_the_task()
+        for env in envs:
+            env.reset(seed=0)
+            assert any(success for _, success, _ in env.play(person.actions)) == (env is shown)
+    assert envs[0].task_description != envs[1].task_description
 
 
 @pytest.mark.slow

@@ -187,7 +187,7 @@ def attempts_are_replayed_and_labelled_as_far_as_the_twin_follows_them(folder, w
                 list(env.play(people[0].actions))
             else:
                 people.append(hidden_desk.Person(env, world, np.random.default_rng(seed)))
-                people[-1].put_the_block_in_the_box(mishap)
+                people[-1].do_the_task(mishap)
             env.recorder.save(env.has_succeeded)
 
     train_briefly(folder, "run.dir=with_attempts", "algo.attempts=[attempts]")
