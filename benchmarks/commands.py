@@ -26,10 +26,14 @@ PYTHON = shlex.quote(sys.executable)
 LEROBOT = shlex.quote(str(Path(sys.executable).parent)) + "/lerobot"
 BRIEF = "eval.episodes=1 eval.validation_episodes=0 eval.zero_noise=false eval.videos=0"
 ONE_ITERATION = f"train.iterations=1 {BRIEF}"
+VERDICTS = ("The result is WORSE", "The tensors differ.")  # which have an exit code, but are no errors
 API = "import sys; from flowrl import api; api.train(api.settings(*sys.argv[1:]))"
 DECODE = """import av, pathlib, sys
 for file in pathlib.Path(sys.argv[1]).rglob("*.mp4"):
     for frame in av.open(file).decode(): pass"""
+HASH = """import hashlib, pathlib, sys
+for folder in sys.argv[1:]:
+    hashlib.file_digest(pathlib.Path(folder, "model.safetensors").open("rb"), "sha256")"""
 READ = """import sys
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 dataset = LeRobotDataset("local/x", sys.argv[1], video_backend="pyav")
@@ -39,7 +43,7 @@ STARTER = shlex.join([f"--policy.path={starter_folder()}", f"--policy.vlm_model_
 
 @dataclass(frozen=True)
 class Case:
-    """In a command, {n} is the size, {out} a new folder, and {NAME} the output of one of its `inputs`."""
+    """In a command, {n} is the size, {each} lists so many numbers, {out} is a new folder, and {NAME} an input's."""
 
     grows: str
     usual: int
@@ -54,6 +58,13 @@ def flowrl(command: str) -> str:
 
 def python(program: str, argument: str) -> str:
     return f"{PYTHON} -c {shlex.quote(program)} {argument}"
+
+
+def made(kind: str) -> str:
+    """By that function of `command_inputs`."""
+    program = "import pathlib, sys; sys.path.insert(0, sys.argv[1]); import command_inputs; "
+    program += f"command_inputs.{kind}(int(sys.argv[2]), pathlib.Path(sys.argv[3]))"
+    return python(program, f"{shlex.quote(str(Path(__file__).parent))} {{n}} {{out}}")
 
 
 VIDEOS = {"videos": flowrl("demos episodes={n} videos=true env.image_size=[480,640] seed=5000 dir={out}")}
@@ -88,6 +99,39 @@ CASES = {
     "train": Case("episodes", 128, flowrl(f"train {ONE_ITERATION} train.episodes={{n}} run.dir={{out}}")),
     "flowrl.api": Case("episodes", 128, python(API, f"{ONE_ITERATION} train.episodes={{n}} run.dir={{out}}")),
     "train, workers": Case("workers", 2, flowrl(f"train {ONE_ITERATION} env.workers={{n}} run.dir={{out}}")),
+    "train, tasks": Case(
+        "tasks",
+        2,
+        flowrl(f"train --config-dir={{many}} env=many {ONE_ITERATION} run.dir={{out}}"),
+        inputs={"many": made("tasks")},
+    ),
+    "train, cameras": Case(
+        "cameras",
+        1,
+        flowrl(f"train --config-dir={{many}} env=many policy.path={{many}} {ONE_ITERATION} run.dir={{out}}"),
+        inputs={"many": made("cameras")},
+    ),
+    "train, checkpoint": Case(
+        "layers of 65 MB",
+        2,
+        flowrl(f"train policy.path={{large}} {ONE_ITERATION} train.episodes=4 run.dir={{out}}"),
+        inputs={"large": made("checkpoint")},
+    ),
+    "diff": Case(
+        "layers of 65 MB",
+        2,
+        flowrl("diff a={a} b={b}"),
+        ("hashing them once", python(HASH, "{a} {b}")),
+        {"a": made("checkpoint"), "b": made("checkpoint") + " again"},  # the same command would be run only once
+    ),
+    "quantize": Case(
+        "layers of 30 MB", 2, flowrl("quantize path={model} dir={out}"), inputs={"model": made("robometer")}
+    ),
+    "compare": Case(
+        "runs",
+        1,
+        flowrl(f"compare recipes=[algo=ppo] 'shared={ONE_ITERATION} train.episodes=16' seeds={{each}} dir={{out}}"),
+    ),
     "check": Case("episodes", 48, flowrl("check episodes={n}")),
     "export": Case("episodes", 20, flowrl("export env=so101_pick eval.episodes={n} eval.videos=0 dir={out}")),
     "robustness": Case("episodes", 2, flowrl("robustness episodes={n} dir={out}")),
@@ -158,7 +202,7 @@ def measure(command: str, log: Path) -> Result:
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
             with contextlib.suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 process.wait(0.5)
-    if process.returncode and "The result is WORSE" not in log.read_text():
+    if process.returncode and not any(verdict in log.read_text() for verdict in VERDICTS):
         sys.exit(f"{command}\nThat failed:\n{log.read_text()[-2000:]}")
     return {"seconds": time.perf_counter() - began, "peak_gb": peak / 1e9}
 
@@ -175,7 +219,8 @@ def timed(bench: Bench, case: Case, size: int) -> Result:
         return bench.remember(name, run), out
 
     inputs = {name: shlex.quote(str(once(command, n=size)[1])) for name, command in case.inputs.items()}
-    row = {"size": size, "flowrl": once(case.ours, n=size, **inputs)[0]}
+    each = f"[{','.join(map(str, range(size)))}]"
+    row = {"size": size, "flowrl": once(case.ours, n=size, each=each, **inputs)[0]}
     return row | ({"peer": once(case.peer[1], n=size, **inputs)[0]} if case.peer else {})
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 from lerobot.policies.factory import make_pre_post_processors
+from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from transformers import SmolVLMConfig
 
 from flowrl.checkpoints.checkpoint import Checkpoint
@@ -27,10 +28,14 @@ def full_size_checkpoint(pretrained: bool = False) -> Path:
             backbone, image_size=512, chunk_size=50, n_action_steps=10, load_vlm_weights=pretrained, **SMOLVLA
         )
         policy.model.vlm_with_expert.vlm.bfloat16()
-        stats = Checkpoint.load(starter_folder(), torch.device("cpu")).processors.stats
-        for part in (policy, *make_pre_post_processors(policy.config, dataset_stats=stats)):
-            part.save_pretrained(folder)
+        save_for_the_so101(policy, folder)
     return folder
+
+
+def save_for_the_so101(policy: SmolVLAPolicy, folder: Path) -> None:
+    stats = Checkpoint.load(starter_folder(), torch.device("cpu")).processors.stats
+    for part in (policy, *make_pre_post_processors(policy.config, dataset_stats=stats)):
+        part.save_pretrained(folder)
 
 
 def _write_its_shape(folder: Path) -> Path:
