@@ -9,13 +9,14 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowrl import api
+from flowrl.algorithms.base import Iteration
 from flowrl.algorithms.coach import examples
 from flowrl.algorithms.coach.practice import Practice
 from flowrl.algorithms.coach.schedule import Schedule
 from flowrl.algorithms.distillation.label_loss import LabelLoss
 from flowrl.config import build
 from flowrl.rollout.experience import Experience
-from flowrl.rollout.player import Player
+from flowrl.rollout.player import Player, never
 from flowrl.rollout.records import Episode, Start
 from support.commands import COACH, run_command, toy_arguments, train
 from support.models import load, save_smolvla, unit_stats
@@ -341,3 +342,13 @@ def test_only_the_first_clone_is_of_the_policy_without_its_noise(tiny, tmp_path,
     train(tiny, tmp_path / "run", *SHORT, "train.iterations=2")
     _, first, _, second = cloned  # each after one of the successes alone
     assert first.std(0).mean() < 0.5 * second[: len(first)].std(0).mean()
+
+
+def test_every_fourth_episode_on_an_arm_goes_on_after_its_failure(tmp_path):
+    config = api.settings("algo=coach", "env.workers=0", "env.batch=8", "env.limits.joint_speed=10")  # none succeeds
+    with build.pool(build.env_for(config.env, config.policy)) as pool:
+        coach = build.algorithm(config, build.adapter(config.policy, pool.spec), Player(pool), tmp_path)
+        iteration = Iteration(0, 0, np.random.default_rng(0), 1, False, never)
+        episodes = coach.collect(list(map(Start, range(8))), iteration, never).episodes
+        assert not any(episode.success for episode in episodes)
+        assert [episode.steps > pool.spec.max_steps for episode in episodes] == [True, False, False, False] * 2
