@@ -130,7 +130,9 @@ CASES = {
     "compare": Case(
         "runs",
         1,
-        flowrl(f"compare recipes=[algo=ppo] 'shared={ONE_ITERATION} train.episodes=16' seeds={{each}} dir={{out}}"),
+        flowrl(
+            f"compare \"recipes=['algo=ppo']\" 'shared={ONE_ITERATION} train.episodes=16' seeds={{each}} dir={{out}}"
+        ),
     ),
     "check": Case("episodes", 48, flowrl("check episodes={n}")),
     "export": Case("episodes", 20, flowrl("export env=so101_pick eval.episodes={n} eval.videos=0 dir={out}")),
