@@ -73,7 +73,8 @@ def robometer(read: Files) -> Rows:
 
 def commands(read: Files) -> Rows:
     yield "Command", "Size", "Seconds", "Peak RAM, GB", "Beside", "Its seconds", "Times as fast"
-    for name, case in (read("commands")["cases"] | read("commands_on_datasets")["cases"]).items():
+    files = ("commands", "commands_on_models", "commands_on_datasets")
+    for name, case in (item for file in files for item in read(file)["cases"].items()):
         rows = case["sizes"]
         size = f"{each(number(row['size']) for row in rows)} {case['grows']}"
         ours = [each(f"{row['flowrl'][figure]:.1f}" for row in rows) for figure in ("seconds", "peak_gb")]

@@ -187,13 +187,26 @@ def rollout(read: Files) -> Rows:
 
 
 def on_the_arm(read: Files) -> Rows:
-    result = read("on_the_arm_41")
-    minutes = result["minutes_on_the_arm"]
-    yield "Policy", "Success †", "More minutes on the arm", "Peak force, N"
-    rows = {"before": ("The clone", 0), "more_demonstrations": ("More demonstrations", minutes["more_demonstrations"])}
-    rows["after"] = "Three rounds of 30 attempts", minutes["attempts"]
-    for name, (title, spent) in rows.items():
-        yield title, interval(result["rates"][name]), number(spent), number(result["gentleness"][name]["table_force"])
+    policies = {"before": "The clone", "successes_alone": "No takeovers", "more_demonstrations": "More demonstrations"}
+    policies["after"] = "Corrections"
+    yield "Desk and backbone", *policies.values(), "Paired p, of the last two", "Minutes on the arm", "Peak force, N"
+    for name in ("41", "42", "43", "41_real"):
+        result = read(f"on_the_arm_{name}")
+        forces = (result["gentleness"][policy]["table_force"] for policy in ("before", "more_demonstrations", "after"))
+        yield (
+            f"{result['seed']}, {result['size']}",
+            *(interval(result["rates"].get(policy)) for policy in policies),
+            f"{result['over_more_demonstrations']['p_value']:.2g}",
+            number(result["minutes_on_the_arm"]["attempts"]),
+            each(map(number, forces)),
+        )
+
+
+def second_task(read: Files) -> Rows:
+    rates = read("second_task")["rates"]
+    yield "Task", "The clone", "Corrections"
+    for task, title in {"attempted": "Into the box, which is corrected", "other": "Onto the mat"}.items():
+        yield title, interval(rates["before"][task]), interval(rates["after"][task])
 
 
 def _held(score: Result) -> str:
