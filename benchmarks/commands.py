@@ -102,13 +102,13 @@ CASES = {
     "train, tasks": Case(
         "tasks",
         2,
-        flowrl(f"train --config-dir={{many}} env=many {ONE_ITERATION} run.dir={{out}}"),
+        flowrl(f"train --config-dir={{many}} env=desk {ONE_ITERATION} run.dir={{out}}"),
         inputs={"many": made("tasks")},
     ),
     "train, cameras": Case(
         "cameras",
         1,
-        flowrl(f"train --config-dir={{many}} env=many policy.path={{many}} {ONE_ITERATION} run.dir={{out}}"),
+        flowrl(f"train --config-dir={{many}} env=desk policy.path={{many}} {ONE_ITERATION} run.dir={{out}}"),
         inputs={"many": made("cameras")},
     ),
     "train, checkpoint": Case(

@@ -12,6 +12,13 @@ from flowrl.checkpoints.locate import starter_folder
 from flowrl.starter.model import small_smolvla, write_backbone
 
 BACKBONE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+TEXT_LAYER = {
+    "hidden_size": 960,
+    "intermediate_size": 2560,
+    "num_attention_heads": 15,
+    "num_key_value_heads": 5,
+    "head_dim": 64,
+}
 SMOLVLA = {"num_vlm_layers": 16, "expert_width_multiplier": 0.75, "max_state_dim": 32, "max_action_dim": 32}
 
 
@@ -44,8 +51,6 @@ def _write_its_shape(folder: Path) -> Path:
     config.scale_factor = 4
     config.vision_config.update({"hidden_size": 768, "intermediate_size": 3072, "patch_size": 16})
     config.vision_config.update({"num_hidden_layers": 12, "num_attention_heads": 12})
-    config.text_config.update({"hidden_size": 960, "intermediate_size": 2560, "vocab_size": 49_280})
-    config.text_config.update({"num_hidden_layers": 16, "num_attention_heads": 15})
-    config.text_config.update({"num_key_value_heads": 5, "head_dim": 64})
+    config.text_config.update(TEXT_LAYER | {"num_hidden_layers": 16, "vocab_size": 49_280})
     config.save_pretrained(folder)
     return folder

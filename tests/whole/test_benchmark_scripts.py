@@ -117,8 +117,15 @@ def test_no_script_is_left_out():
         *MEASUREMENTS,
         *ELSEWHERE,
     }
-    apart = {"more_demonstrations", "on_the_arm", "attempts_in_the_twin", "through_lerobot_rollout", "twins"}
-    assert run.CASES.keys() == {*CASES, *apart, "second_task"}
+    apart = {
+        "more_demonstrations",
+        "on_the_arm",
+        "second_task",
+        "attempts_in_the_twin",
+        "through_lerobot_rollout",
+        "twins",
+    }
+    assert run.CASES.keys() == {*CASES, *apart}
 
 
 def test_a_finished_stage_is_reused_only_for_the_same_settings(monkeypatch, tmp_path, capsys):
