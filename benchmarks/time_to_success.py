@@ -42,7 +42,8 @@ METHODS = {
 }
 SIZES = {"starter": {"target": 90, "starts": 200}, "real": {"target": 80, "starts": 100}}
 FIRST_START = 700_000
-REFERENCE_BUDGET = 20  # times the coach's seconds
+WEAK_CLONE = ("recipe=real", "episodes=16", "expert_steps=200")  # the whole recipe begins above the target
+REFERENCE_BUDGET = 30  # times the coach's seconds
 COSTS = ("cpu_seconds", "looks", "episodes", "physics_episodes", "physics_steps")
 Row = dict[str, Any]
 
@@ -175,14 +176,14 @@ def speedups(rows: dict[str, Row]) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="starter", help="the included starter, or recipe=real")
+    parser.add_argument("--size", choices=SIZES, default="starter", help="the starter, or a clone on the real backbone")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--dir", type=Path, help="default: a temporary folder")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--policy", type=Path, help="start from this checkpoint instead")
     parser.add_argument("--target", type=float, help="in percent; default: 90, and 80 on the real backbone")
     parser.add_argument("--starts", type=int, help="held out; default: 200, and 100 on the real backbone")
-    parser.add_argument("--budget", type=float, help="CPU seconds for each method; default: 20 times the coach's")
+    parser.add_argument("--budget", type=float, help="CPU seconds for each method; default: 30 times the coach's")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("settings", nargs="*", metavar="key=value", help="for every method")
     flags = parser.parse_args()
@@ -191,7 +192,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(flags.dir or Path(scratch))
-        policy = flags.policy or (bench.flowrl("starter", "real", "recipe=real") if flags.size == "real" else "starter")
+        policy = flags.policy or (bench.flowrl("starter", "real", *WEAK_CLONE) if flags.size == "real" else "starter")
         settings, rows = [f"policy.path={policy}", f"seed={flags.seed}", *flags.settings], {}
         for method in flags.methods:
             budget = flags.budget or (REFERENCE_BUDGET * rows["coach"]["cpu_seconds"] if "coach" in rows else 1200)
