@@ -14,8 +14,10 @@ from flowrl.algorithms.distillation.continuation import continued
 from flowrl.algorithms.distillation.dataset import AggregatedDataset, Decisions, Origin
 from flowrl.algorithms.distillation.label_loss import LabelLoss, Labels
 from flowrl.algorithms.distillation.overstep import Overstep
+from flowrl.algorithms.optimisers.muon import Muon
 from flowrl.algorithms.optimisers.optimiser import Optimiser
-from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
+from flowrl.algorithms.optimisers.rates import expert_width, rise_and_fall, scaled_lr
+from flowrl.algorithms.optimisers.whitening import WhitenedMuon
 from flowrl.algorithms.settings import DistillationConfig
 from flowrl.base import devices, memory
 from flowrl.base.batches import Batch
@@ -25,6 +27,7 @@ from flowrl.rollout.records import Rollout
 _WARM_UP_STEPS = 5
 _LAST_PHASE = 4  # the last iteration takes so many times as many steps; the others only prepare the next rollout
 _MAX_GRAD_NORM = 1.0
+_WHITENED_UP_TO = 1024  # the expert's width. Nearly all of a wider one's layers have too many inputs to be whitened.
 _HOLD_SHARE = 0.15  # of each batch, from after a success
 
 
@@ -38,7 +41,8 @@ class Distiller:
             adapter, setup.spec, setup.memory, setup.folder, setup.world, config.keep_iterations
         )
         factors = self._lora.factors if self._lora else ()
-        self.optimiser = Optimiser(adapter, setup.world, backbone_share=config.backbone_lr_share, extra=factors)
+        muon = WhitenedMuon if expert_width(adapter) <= _WHITENED_UP_TO else Muon
+        self.optimiser = Optimiser(adapter, setup.world, muon, backbone_share=config.backbone_lr_share, extra=factors)
         # The next observation's relative actions would refer to another state.
         goes_on = config.whole_chunk and not adapter.checkpoint.processors.has_relative_actions
         taught = adapter.over_the_whole_chunk() if goes_on else adapter

@@ -51,11 +51,16 @@ class Muon(torch.optim.Optimizer):
                     by_shape[weight.shape].append(weight)
             for shape, weights in by_shape.items():
                 size = -group["lr"] * _ADAMW_RMS * max(shape) ** 0.5
-                averages = [strips(self._nesterov(weight, group["momentum"], skip)) for weight in weights]
-                by_place = map(orthogonalise, zip(*averages, strict=True))
-                for parts, directions in zip(zip(*map(strips, weights), strict=True), by_place, strict=True):
-                    for part, direction in zip(parts, directions, strict=True):
-                        part.addcmul_(direction, taken, value=size)
+                self._move(
+                    weights, [self._nesterov(weight, group["momentum"], skip) for weight in weights], size, taken
+                )
+
+    def _move(self, weights: Sequence[Any], averages: Sequence[Tensor], size: float, taken: Tensor) -> None:
+        """Weights of one shape, along their orthogonalised `averages`, unless `taken` is 0."""
+        by_place = map(orthogonalise, zip(*map(strips, averages), strict=True))
+        for parts, directions in zip(zip(*map(strips, weights), strict=True), by_place, strict=True):
+            for part, direction in zip(parts, directions, strict=True):
+                part.addcmul_(direction, taken, value=size)
 
     def _nesterov(self, weight: Any, momentum: float, skip: Tensor) -> Tensor:
         if not self.state[weight]:

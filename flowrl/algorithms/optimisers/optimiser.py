@@ -38,7 +38,7 @@ class Optimiser:
         self,
         adapter: Adapter,
         world: World,
-        muon: bool = True,
+        muon: type[Muon] | None = Muon,
         adam_share: float = 1.0,
         backbone_share: float = 1.0,
         extra: Sequence[Tensor] = (),
@@ -61,8 +61,8 @@ class Optimiser:
         self._shares = [*by_adam, None, *by_muon]
         groups = [{"params": weights} for weights in (*by_adam.values(), list(extra))]
         self._optimisers: list[Any] = [torch.optim.Adam(groups, betas=betas, fused=True)]
-        if by_muon:
-            self._optimisers.append(Muon([{"params": weights} for weights in by_muon.values()], lr=0))
+        if muon and by_muon:
+            self._optimisers.append(muon([{"params": weights} for weights in by_muon.values()], lr=0))
 
         # All gradients are views of one buffer: one message between ranks, one norm, one check for NaN.
         sizes = [weight.numel() for weight in self.weights]

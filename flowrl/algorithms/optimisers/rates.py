@@ -9,8 +9,12 @@ _NOMINAL_WIDTH = 256  # at one learning rate, Muon's step changes a wider matrix
 
 def scaled_lr(lr: float, adapter: Adapter) -> float:
     """From the rate for a narrow expert."""
-    widest = max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
-    return lr * min(1, math.sqrt(_NOMINAL_WIDTH / widest))
+    return lr * min(1, math.sqrt(_NOMINAL_WIDTH / expert_width(adapter)))
+
+
+def expert_width(adapter: Adapter) -> int:
+    """The longest side of its matrices."""
+    return max(max(weight.shape) for name, weight in adapter.trained().items() if adapter.is_of_the_expert(name))
 
 
 def rise_and_fall(step: int, steps: int, warm_up: float) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from flowrl.algorithms.optimisers.muon import Muon
 from flowrl.algorithms.optimisers.optimiser import Optimiser
 from flowrl.algorithms.optimisers.rates import rise_and_fall, scaled_lr
 from flowrl.algorithms.policy_gradient import trust_region
@@ -52,7 +53,8 @@ class Learner:
         self._train_steps = train_steps
         self._world = world or World()
         sigmas = [weight for weight in policy.noise.parameters() if weight.requires_grad]
-        self.optimiser = Optimiser(policy.adapter, self._world, config.optimizer == "muon", _ADAM_SHARE, extra=sigmas)
+        muon = Muon if config.optimizer == "muon" else None
+        self.optimiser = Optimiser(policy.adapter, self._world, muon, _ADAM_SHARE, extra=sigmas)
         self.objective = Objective(policy, config, micro_batch_gb, self._world)
         self.gradient = self.optimiser.gradient
 
