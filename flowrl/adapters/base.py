@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import DynamicCache
 
-from flowrl.adapters.prefix import Encoded, Prefix, Velocity
+from flowrl.adapters.prefix import STEM, Encoded, Prefix, Velocity
 from flowrl.base.devices import to_device
 from flowrl.base.errors import require
 from flowrl.checkpoints.checkpoint import Checkpoint
@@ -24,7 +24,8 @@ from flowrl.checkpoints.checkpoint import Checkpoint
 class Passes:
     """Observations that went through the backbone. One whose gradient is wanted counts twice."""
 
-    count: int = 0
+    count: float = 0
+    share_after_stem: float = 1  # of the backbone's work, which is all that a pass from a stem or back to it takes
 
 
 class Adapter(ABC):
@@ -50,6 +51,8 @@ class Adapter(ABC):
     """What `velocity` may compute in. The weights and their gradients stay in fp32."""
     uses_graphs = False
     """Whether denoising is replayed as a CUDA graph."""
+    stem_layers: int | None = None
+    """How many of the vision encoder's first layers stay frozen under trained ones. Their output is the stem."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
@@ -95,9 +98,15 @@ class Adapter(ABC):
     @abstractmethod
     def use_bf16_backbone(self) -> None: ...
 
-    def prefix_of(self, observations: Mapping[str, np.ndarray], instructions: Sequence[str]) -> Encoded:
-        prefix = self.encode(self.preprocess(observations, instructions))
-        self.passes.count += len(prefix) * (1 + any(tensor.requires_grad for tensor in prefix.tensors().values()))
+    def prefix_of(
+        self, observations: Mapping[str, np.ndarray], instructions: Sequence[str], stem: Tensor | None = None
+    ) -> Encoded:
+        """Their `stem` takes the place of the observations' images."""
+        batch = self.preprocess(observations, instructions)
+        prefix = self.encode(batch if stem is None else batch | {STEM: stem})
+        forward = 1 if stem is None else self.passes.share_after_stem
+        backward = self.passes.share_after_stem * any(tensor.requires_grad for tensor in prefix.tensors().values())
+        self.passes.count += len(prefix) * (forward + backward)
         return prefix
 
     def use_bf16_expert(self) -> None:
@@ -163,10 +172,16 @@ class Adapter(ABC):
             module.requires_grad_(True)
         self.policy.float()
 
-    def open_backbone_to_merges(self) -> dict[str, nn.Linear]:
-        """Its linear layers, by name. Their weights get no gradient, but count as trained from now on."""
+    def keep_a_stem(self, trained_layers: int) -> tuple[str, ...]:
+        """Leave all but the vision encoder's last layers frozen, if this policy can. Returns the frozen modules."""
+        return ()
+
+    def open_backbone_to_merges(self, vision_layers: int | None = None) -> dict[str, nn.Linear]:
+        """Its linear layers after the stem, by name. They get no gradient, but count as trained from now on."""
+        stem = () if vision_layers is None else self.keep_a_stem(vision_layers)
+        frozen = tuple(f"{self.model_name}.{name}." for name in stem)
         modules = (each for name, module in self._backbone().items() for each in module.named_modules(prefix=name))
-        linears = {name: module for name, module in modules if type(module) is nn.Linear}
+        linears = {name: each for name, each in modules if type(each) is nn.Linear and not name.startswith(frozen)}
         self._merged_into = frozenset(f"{name}.weight" for name in linears)
         return linears
 

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 
 from flowrl.base.batches import Batch
 
+STEM = "stem"
+"""A batch's key for what the vision encoder's first, frozen layers made of its images."""
 Velocity = Callable[[Tensor, Tensor], Tensor]
 """The flow's field for one prefix: x (B, S, positions, D) and t (B or 1, S) give v, shaped like x."""
 
@@ -42,6 +44,11 @@ class Prefix(Encoded):
         extra = -self.mask.shape[1] % multiple
         keys, values = (F.pad(tensor, (0, 0, 0, extra)) for tensor in (self.keys, self.values))
         return replace(self, keys=keys, values=values, mask=F.pad(self.mask, (0, extra)))
+
+
+@dataclass(frozen=True)
+class PrefixWithStem(Prefix):
+    stem: Tensor
 
 
 def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from flowrl.data.dataset import Dataset
 from flowrl.data.frames import shrunk
 from flowrl.data.recordings import camera_name, loaded, no_success, open_dataset, plain_joint_names, read_trajectories
 from flowrl.data.trajectory import Trajectory
-from flowrl.rollout.buffer import Frames, storage_device
+from flowrl.rollout.buffer import as_kept, storage_device
 from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Interrupted
 from flowrl.rollout.store import Store
@@ -133,10 +133,7 @@ def _sized_store(
     }
     seen = {key: np.zeros((1, *shape), np.uint8) for key, shape in shapes.items()} | {STATE: logs[0].states[:1]}
     instructions = [max((said for each in logs for said in each.instructions), key=len)]
-    if adapter.trains_backbone():
-        sample: Any = Frames.pack(seen, instructions, shapes)
-    else:
-        sample = adapter.prefix_of(seen, instructions)
+    sample = as_kept(adapter, seen, instructions, shapes)
     every_frame = sample.nbytes * sum(map(len, logs))
     stride = max(config.stride, math.ceil(every_frame / (config.max_gb * GB)))
     if stride > config.stride:

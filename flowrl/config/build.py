@@ -155,7 +155,7 @@ def algorithm(config: TrainingConfig, loaded: Adapter, player: Player, folder: P
 
 def _open_to_distillation(loaded: Adapter, config: DistillationConfig, seed: int) -> LoRA | None:
     """Settle which of the policy's weights are trained."""
-    lora = LoRA(loaded, config.lora_rank, seed) if config.lora_rank else None
+    lora = LoRA(loaded, config.lora_rank, seed, config.lora_layers) if config.lora_rank else None
     if config.train_backbone and not lora:
         loaded.unfreeze_backbone()
     return lora

@@ -11,7 +11,7 @@ from flowrl.adapters.base import Adapter
 from flowrl.adapters.prefix import Encoded
 from flowrl.base.batches import Batch
 from flowrl.base.distributed import World
-from flowrl.rollout.buffer import Frames, ObservationBuffer, storage_device
+from flowrl.rollout.buffer import ObservationBuffer, kept_type, storage_device
 from flowrl.rollout.experience import Experience, iteration_of
 from flowrl.rollout.settings import MemoryConfig
 
@@ -34,8 +34,7 @@ class ReplayBuffer[T: Batch]:
         self._world = world
         self._iterations_kept = iterations_kept
         self.iterations = range(0)
-        kind: Any = Frames if adapter.trains_backbone() else adapter.prefix_type
-        self.experience = Experience[Any](kind, storage_device(adapter), memory, folder / FOLDER, world)
+        self.experience = Experience(kept_type(adapter), storage_device(adapter), memory, folder / FOLDER, world)
         self._buffer = ObservationBuffer(adapter, self.experience)
         self.decisions: T | None = None
 

@@ -31,10 +31,10 @@ class Costs:
         self._progress.peak_memory_gb = max(self._progress.peak_memory_gb, ram)
         self._progress.seconds = time.perf_counter() - self._began
 
-    def _add_since(self, before: Tally, passes: int) -> None:
+    def _add_since(self, before: Tally, passes: float) -> None:
         progress = self._progress
         now = self._player.tally
-        progress.backbone_passes += sum(self._player.world.gather([self._adapter.passes.count - passes]))
+        progress.backbone_passes += round(sum(self._player.world.gather([self._adapter.passes.count - passes])))
         progress.episodes += now.rendered - before.rendered
         progress.physics_episodes += now.physics_only - before.physics_only
         progress.physics_seconds += now.physics_seconds - before.physics_seconds

@@ -12,13 +12,14 @@ from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LAN
 from torch import Tensor
 
 from flowrl.adapters.base import Adapter, prefix_from_cache, stock_velocity
-from flowrl.adapters.prefix import Prefix, Velocity, masked_mean
-from flowrl.adapters.smolvla import fused
+from flowrl.adapters.prefix import STEM, Prefix, PrefixWithStem, Velocity, masked_mean
+from flowrl.adapters.smolvla import fused, vision
 from flowrl.base.errors import require
 from flowrl.checkpoints.cameras import is_placeholder
 from flowrl.checkpoints.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
+_VISION = "vlm_with_expert.vlm.model.vision_model"
 _BF16_ERROR = 0.1  # of a chunk's length: far above rounding, and far below a wrong kernel
 
 
@@ -31,7 +32,7 @@ class SmolVLAAdapter(Adapter):
         "action_time_mlp_out",
     )
     backbone_modules = (
-        "vlm_with_expert.vlm.model.vision_model",
+        _VISION,
         "vlm_with_expert.vlm.model.connector",
         "vlm_with_expert.vlm.model.text_model.layers",
         "state_proj",
@@ -78,7 +79,22 @@ class SmolVLAAdapter(Adapter):
     def encode(self, batch: dict[str, Any]) -> Prefix:
         if self.config.adapt_to_pi_aloha:
             batch = batch | {OBS_STATE: self.policy._pi_aloha_decode_state(batch[OBS_STATE].clone())}
-        return fused.encode(self.policy, batch) if self.fused else self._stock_encode(batch)
+        if not self.fused:
+            return self._stock_encode(batch)
+        stem = batch[STEM] if STEM in batch else vision.stem(self.policy, batch, self.stem_layers)
+        prefix = fused.encode(self.policy, batch, vision.image_tokens(self.policy, stem, self.stem_layers))
+        return prefix if self.stem_layers is None else PrefixWithStem(**prefix.tensors(), stem=stem)
+
+    def keep_a_stem(self, trained_layers: int) -> tuple[str, ...]:
+        name = f"{_VISION}.encoder.layers"
+        count = len(self.model.get_submodule(name))
+        if trained_layers >= count:
+            return ()
+        require(self.fused, "lerobot's own forward pass cannot skip frozen layers. Set algo.lora_layers=null.")
+        self.stem_layers = count - trained_layers
+        # All that follows the vision encoder takes about as long as one of its layers.
+        self.passes.share_after_stem = (trained_layers + 1) / (count + 1)
+        return tuple(f"{name}.{index}" for index in range(self.stem_layers))
 
     def velocity(self, prefix: Prefix) -> Velocity:
         if self.fused:

@@ -14,12 +14,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowrl.adapters.prefix import Prefix, masked_mean
-from flowrl.adapters.smolvla.attention import attend, attend_to_all, mask_bias, rotate, rotation
-from flowrl.adapters.smolvla.layers import gated_mlp, in_dtype, rms_norm
-from flowrl.adapters.smolvla.linear import activated, linear
-from flowrl.base.threads import side_by_side
-
-_CPU_PIXELS = 512 * 512
+from flowrl.adapters.smolvla.attention import attend, mask_bias, rotate, rotation
+from flowrl.adapters.smolvla.layers import gated_mlp, heads, in_dtype, rms_norm
+from flowrl.adapters.smolvla.linear import linear
 
 
 def expert_layers(model: Any) -> dict[int, Any]:
@@ -29,9 +26,9 @@ def expert_layers(model: Any) -> dict[int, Any]:
     return {index: layer for index, layer in enumerate(layers) if layer is not None}
 
 
-def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
-    """Run the backbone on a preprocessed batch."""
-    tokens, mask = _embed(policy, batch)
+def encode(policy: Any, batch: dict[str, Any], images: list[Tensor]) -> Prefix:
+    """Run the text layers on a preprocessed batch, and on each camera's tokens."""
+    tokens, mask = _embed(policy, batch, images)
     text = policy.model.vlm_with_expert.get_vlm_model().text_model
     dtype = text.norm.weight.dtype
     attention = text.layers[0].self_attn
@@ -45,7 +42,7 @@ def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
     values = []
     for index, layer in enumerate(text.layers):
         normed = rms_norm(layer.input_layernorm, hidden).to(dtype)
-        query, key, value = (_heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj"))
+        query, key, value = (heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj"))
         key, value = rotate(key, turn)[:, 0].transpose(1, 2), value[:, 0].transpose(1, 2)
         hidden = _finish(layer, hidden, attend(rotate(query, turn), (key, value), bias))
         if index in read:
@@ -55,12 +52,11 @@ def encode(policy: Any, batch: dict[str, Any]) -> Prefix:
     return Prefix(torch.stack(keys, 1), torch.stack(values, 1), mask, features, batch[OBS_STATE].float())
 
 
-def _embed(policy: Any, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+def _embed(policy: Any, batch: dict[str, Any], images: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The prefix tokens and their mask. Positions count real tokens only, so leaving padding out changes nothing."""
     model = policy.model
     both = policy.model.vlm_with_expert
-    images, _ = policy.prepare_images(batch)
-    present = sum(key in batch for key in policy.config.image_features)
+    empty_cameras = min(policy.config.empty_cameras, len(policy.config.image_features) - len(images))
     state = model.state_proj(policy.prepare_state(batch))[:, None]
     scale = state.shape[-1] ** 0.5
 
@@ -70,31 +66,11 @@ def _embed(policy: Any, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
         return [both.embed_language_tokens(ids.to(state.device)).expand(len(state), -1, -1)]
 
     parts = []
-    for index, image in enumerate(images):
-        seen = [_see(both.get_vlm_model(), image) * scale] if index < present else []
+    for seen in [[image * scale] for image in images] + [[]] * empty_cameras:
         parts += [*special(model.global_image_start_token), *seen, *special(model.image_end_token)]
     words = both.embed_language_tokens(batch[OBS_LANGUAGE_TOKENS]) * scale
     mask = F.pad(batch[OBS_LANGUAGE_ATTENTION_MASK].bool(), (sum(part.shape[1] for part in parts), 1), value=True)
     return torch.cat([*parts, words, state], dim=1), mask
-
-
-def _see(vlm: Any, images: Tensor) -> Tensor:
-    """lerobot's `embed_image`. A CPU takes a few images at a time, so that their activations stay in its caches."""
-    vision = vlm.vision_model
-    at_once = max(1, _CPU_PIXELS // images[0, 0].numel()) if images.is_cpu else len(images)
-
-    def tower(part: Tensor) -> Tensor:
-        patches = torch.ones_like(part[:, 0, :: vision.patch_size, :: vision.patch_size], dtype=torch.bool)
-        # The embeddings come out transposed, and every later residual would inherit those strides.
-        hidden = vision.embeddings(part, patches).contiguous()
-        for layer in vision.encoder.layers:
-            normed = layer.layer_norm1(hidden)
-            attended = attend_to_all(*(_heads(layer, name, normed) for name in ("q_proj", "k_proj", "v_proj")))
-            hidden = hidden + linear(layer.self_attn.out_proj, attended)
-            hidden = hidden + linear(layer.mlp.fc2, activated(layer.mlp, layer.layer_norm2(hidden)))
-        return vision.post_layernorm(hidden)
-
-    return vlm.connector(torch.cat(side_by_side(tower, images.to(vision.dtype).split(at_once))))
 
 
 class FusedVelocity:
@@ -111,8 +87,8 @@ class FusedVelocity:
             key, value = prefix.keys[:, slot].to(dtype), prefix.values[:, slot].to(dtype)
             crosses = "cross" in both.attention_mode and not (every > 0 and index % every == 0)
             if crosses:
-                key = _heads(layer, "k_proj", key.transpose(1, 2).flatten(2)).transpose(1, 2)
-                value = _heads(layer, "v_proj", value.transpose(1, 2).flatten(2)).transpose(1, 2)
+                key = heads(layer, "k_proj", key.transpose(1, 2).flatten(2)).transpose(1, 2)
+                value = heads(layer, "v_proj", value.transpose(1, 2).flatten(2)).transpose(1, 2)
             self._layers.append((layer, crosses, (key.contiguous(), value.contiguous())))
 
         positions = torch.arange(length, device=prefix.mask.device)[None]
@@ -129,11 +105,11 @@ class FusedVelocity:
         hidden = self._embed(x, t).to(self._dtype)  # (B, S, positions, width)
         for layer, crosses, memory in self._layers:
             normed = rms_norm(layer.input_layernorm, hidden)
-            query = _heads(layer, "q_proj", normed)
+            query = heads(layer, "q_proj", normed)
             if crosses:
                 attended = attend(rotate(query, self._cross_turn), memory, self._cross_bias)
             else:
-                own = rotate(_heads(layer, "k_proj", normed), self._self_turn), _heads(layer, "v_proj", normed)
+                own = rotate(heads(layer, "k_proj", normed), self._self_turn), heads(layer, "v_proj", normed)
                 attended = attend(rotate(query, self._self_turn), memory, self._self_bias, own)
             hidden = _finish(layer, hidden, attended)
         return self._model.action_out_proj(rms_norm(self._model.vlm_with_expert.lm_expert.norm, hidden.float()))
@@ -147,10 +123,6 @@ class FusedVelocity:
         mixed = F.linear(model.action_in_proj(x), action_weight)
         mixed = mixed + F.linear(time.float(), time_weight, mixer.bias)[:, :, None]
         return model.action_time_mlp_out(F.silu(mixed))
-
-
-def _heads(layer: Any, projection: str, hidden: Tensor) -> Tensor:
-    return linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
 
 
 def _finish(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:

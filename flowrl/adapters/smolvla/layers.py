@@ -1,4 +1,4 @@
-"""The norm and the MLP of a Llama layer, and a layer in another dtype."""
+"""The norm, the heads and the MLP of a Llama layer, and a layer in another dtype."""
 
 import copy
 from typing import Any
@@ -21,6 +21,10 @@ def in_dtype(module: Any, dtype: torch.dtype) -> Any:
 def rms_norm(module: Any, x: Tensor) -> Tensor:
     """`module(x)`, by torch's own kernel."""
     return F.rms_norm(x, module.weight.shape, module.weight.to(x.dtype), module.variance_epsilon)
+
+
+def heads(layer: Any, projection: str, hidden: Tensor) -> Tensor:
+    return linear(getattr(layer.self_attn, projection), hidden).unflatten(-1, (-1, layer.self_attn.head_dim))
 
 
 def gated_mlp(mlp: Any, x: Tensor) -> Tensor:

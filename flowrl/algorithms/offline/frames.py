@@ -16,7 +16,7 @@ from flowrl.base.distributed import World
 from flowrl.base.files import locked, require_disk
 from flowrl.data.dataset import Dataset
 from flowrl.data.trajectory import Trajectory
-from flowrl.rollout.buffer import Frames, ObservationBuffer, storage_device
+from flowrl.rollout.buffer import ObservationBuffer, as_kept, storage_device
 from flowrl.rollout.experience import Experience
 from flowrl.rollout.player import Interrupted, Stop
 from flowrl.rollout.settings import MemoryConfig
@@ -31,8 +31,7 @@ def encode(
     images = episodes[0].images([0])
     cameras = {key: each.shape[1:] for key, each in images.items()}
     seen = images | {STATE: episodes[0].states[:1]}
-    said = episodes[0].instructions_at([0])
-    sample: Any = Frames.pack(seen, said, cameras) if adapter.trains_backbone() else adapter.prefix_of(seen, said)
+    sample = as_kept(adapter, seen, episodes[0].instructions_at([0]), cameras)
     # A prefix stands for the backbone, its precision and the processor that it runs on.
     encoder = None if adapter.trains_backbone() else sample.features.tolist()
     recipe = (dataset.fingerprint, cameras, encoder, [(each.episode, list(each.pictured)) for each in episodes])

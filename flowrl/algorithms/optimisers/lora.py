@@ -36,13 +36,13 @@ class _LowRankLinear(nn.Module):
 
 
 class LoRA:
-    """Covers every linear layer of the adapter's backbone. An optimiser has to train its `factors`."""
+    """Covers the backbone from its last `vision_layers` on, or all of it. An optimiser has to train its `factors`."""
 
-    def __init__(self, adapter: Adapter, rank: int, seed: int) -> None:
+    def __init__(self, adapter: Adapter, rank: int, seed: int, vision_layers: int | None = None) -> None:
         self._policy = adapter.policy
         self._stock_dtypes = adapter.checkpoint.stock_dtypes
         generator = torch.Generator().manual_seed(seed)
-        linears = adapter.open_backbone_to_merges()
+        linears = adapter.open_backbone_to_merges(vision_layers)
         self._layers = {name: _LowRankLinear(linear, rank, generator) for name, linear in linears.items()}
         self.factors = [factor for layer in self._layers.values() for factor in (layer.down, layer.up)]
 

@@ -83,7 +83,7 @@ def test_the_norm_and_the_mlp_have_the_gradients_of_lerobots_modules(adapter, si
 def test_the_ways_of_encoding_large_images_and_models_give_the_same_prefix(adapter, monkeypatch):
     batch = adapter.preprocess(*observations(adapter, 4))
     whole = adapter.encode(batch)
-    monkeypatch.setattr(fused, "_CPU_PIXELS", 64 * 64)
+    monkeypatch.setattr("flowrl.adapters.smolvla.vision._CPU_PATCHES", 64)
     monkeypatch.setattr("flowrl.adapters.smolvla.linear._LARGE", 0)
     vision, seen_by = adapter.policy.model.vlm_with_expert.get_vlm_model().vision_model, []
     hook = vision.post_layernorm.register_forward_hook(lambda *_: seen_by.append(torch.get_num_threads()))
@@ -121,7 +121,7 @@ def test_a_changed_lerobot_falls_back_to_stock(tiny, monkeypatch):
 
 def test_only_the_layers_that_the_expert_reads_are_kept(tmp_path):
     adapter = load(save_smolvla(tmp_path / "model", self_attn_every_n_layers=3, num_expert_layers=1))
-    prefix = fused.encode(adapter.policy, adapter.preprocess(*observations(adapter)))
+    prefix = adapter.encode(adapter.preprocess(*observations(adapter)))
     assert prefix.keys.shape[1] == 1
 
 
