@@ -20,13 +20,12 @@ from pathlib import Path
 import psutil
 
 from flowrl.checkpoints.locate import starter_folder
-from runner import Bench, Result, provenance, report
+from runner import Bench, Result, has_failed, provenance, report
 
 PYTHON = shlex.quote(sys.executable)
 LEROBOT = shlex.quote(str(Path(sys.executable).parent)) + "/lerobot"
 BRIEF = "eval.episodes=1 eval.validation_episodes=0 eval.zero_noise=false eval.videos=0"
 ONE_ITERATION = f"train.iterations=1 {BRIEF}"
-VERDICTS = ("The result is WORSE", "The tensors differ.")  # which have an exit code, but are no errors
 API = "import sys; from flowrl import api; api.train(api.settings(*sys.argv[1:]))"
 DECODE = """import av, pathlib, sys
 for file in pathlib.Path(sys.argv[1]).rglob("*.mp4"):
@@ -204,7 +203,7 @@ def measure(command: str, log: Path) -> Result:
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
             with contextlib.suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 process.wait(0.5)
-    if process.returncode and not any(verdict in log.read_text() for verdict in VERDICTS):
+    if has_failed(process.returncode, log):
         sys.exit(f"{command}\nThat failed:\n{log.read_text()[-2000:]}")
     return {"seconds": time.perf_counter() - began, "peak_gb": peak / 1e9}
 

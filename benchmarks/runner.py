@@ -30,7 +30,12 @@ TEST_SEED = 500_000
 # Stock lerobot takes seconds for each episode of a large policy, so such a run leaves the scoring to later stages.
 UNSCORED = ("eval.episodes=4", "eval.validation_episodes=0", "eval.zero_noise=false", "eval.as_trained=false")
 _NAMING_FLAGS = ("env", "task", "tasks", "clone", "moved", "seed")  # of the default folder
+_VERDICTS = ("The result is WORSE", "The tensors differ.")  # which have an exit code, but are no errors
 Result = dict[str, Any]
+
+
+def has_failed(exit_code: int, log: Path) -> bool:
+    return bool(exit_code) and not any(verdict in log.read_text() for verdict in _VERDICTS)
 
 
 class Bench:
@@ -111,7 +116,7 @@ class Bench:
         began = time.perf_counter()
         with log.open("a") as file:
             code = subprocess.run(command, shell=True, stdout=file, stderr=subprocess.STDOUT).returncode
-        if code and "The result is WORSE" not in log.read_text():  # which is a result too
+        if has_failed(code, log):
             sys.exit(f"That failed. The end of {log}:\n{log.read_text()[-2000:]}")
         record.write_text(wanted)
         done.write_text(f"{time.perf_counter() - began:.0f}")

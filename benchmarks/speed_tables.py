@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from cells import Files, Result, Rows, each, number
+from cells import Files, Result, Rows, each, interval, number, percent
 
 SIZES = {"Starter": "starter", "Full size": "full"}
 PHASES = ("render", "physics", "encode", "denoise", "update", "iteration")
+RACE_COSTS = {
+    "CPU seconds": "cpu_seconds",
+    "Backbone passes": "looks",
+    "Rendered episodes": "episodes",
+    "Not rendered": "physics_episodes",
+}
 
 
 def _milliseconds(side: Result) -> Iterator[str]:
@@ -82,3 +88,36 @@ def commands(read: Files) -> Rows:
         theirs = each(f"{row['peer']['seconds']:.1f}" for row in compared)
         ratios = each(f"{row['peer']['seconds'] / row['flowrl']['seconds']:.1f}" for row in compared)
         yield name, size, *ours, case["peer"] or "", theirs, ratios
+
+
+def race(read: Files) -> Rows:
+    results = read.of_each_seed("time_to_success_starter")
+    yield "Method", *RACE_COSTS, "Success at the end", "Times as fast as the reference"
+    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
+        rows = [result[method] for result in results]
+        spent = (each(number(row[name]) for row in rows) for name in RACE_COSTS.values())
+        ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
+        yield title, *spent, each(percent(row["success"]) for row in rows), each(f"{ratio:.1f}" for ratio in ratios)
+
+
+def real_race(read: Files) -> Rows:
+    result = read("time_to_success_real")
+    yield "Method", *RACE_COSTS, "Before", "At the end", "Reached the target", "Seconds, over the coach's"
+    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
+        row = result[method]
+        start = row["curve"][0]
+        spent = (number(row[name]) for name in RACE_COSTS.values())
+        rates = interval(start[start["sampling"]]), interval(row["success"])
+        ratio = row["cpu_seconds"] / result["coach"]["cpu_seconds"]
+        yield title, *spent, *rates, "Yes" if row["arrived"] else "No", f"{ratio:.1f}"
+
+
+def practice(read: Files) -> Rows:
+    yield "Task", "Physics steps to 95%", "Seconds", "Of those, learning", "Share of plain `mj_step`'s rate"
+    tasks = {"`so101_pick`": "pick", "The same, `env.workers=2`": "pick_two_workers", "Meta-World `push-v3`": "push-v3"}
+    for title, name in tasks.items():
+        runs = read(f"practice_{name}")["runs"]
+        steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
+        shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
+        seconds = (each(f"{run[name]:.1f}" for run in runs if name in run) for name in ("seconds", "learning_seconds"))
+        yield title, steps, *(cell or "not measured" for cell in (*seconds, shares))

@@ -12,12 +12,6 @@ TASK_FILES = ("drawer", "stack", "push")
 OUTSIDE_TASKS = {f"Meta-World `{task}`": task for task in ("push-v3", "pick-place-v3", "drawer-open-v3")}
 OUTSIDE_TASKS["so101-nexus, Touch"] = "so101_nexus"
 GENTLE = "Broke a limit; still held after 5 s †"
-RACE_COSTS = {
-    "CPU seconds": "cpu_seconds",
-    "Backbone passes": "looks",
-    "Rendered episodes": "episodes",
-    "Not rendered": "physics_episodes",
-}
 
 
 def desks(read: Files) -> Rows:
@@ -97,39 +91,6 @@ def full_size_deployed(read: Files) -> Rows:
     yield "Policy", "Plain", "Real-time chunking †", "Jerk"
     yield "Before", interval(result["start"]), interval(rtc["before"]), 1
     yield "Coach", interval(result["coach"]), interval(rtc["after"]), f"{jerk:.2f}"
-
-
-def race(read: Files) -> Rows:
-    results = [read(f"time_to_success_starter_{seed}") for seed in SEEDS]
-    yield "Method", *RACE_COSTS, "Success at the end †", "Times as fast as the reference"
-    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
-        rows = [result[method] for result in results]
-        spent = (each(number(row[name]) for row in rows) for name in RACE_COSTS.values())
-        ratios = (result["reference"]["cpu_seconds"] / result[method]["cpu_seconds"] for result in results)
-        yield title, *spent, each(percent(row["success"]) for row in rows), each(f"{ratio:.1f}" for ratio in ratios)
-
-
-def real_race(read: Files) -> Rows:
-    result = read("time_to_success_real")
-    yield "Method", *RACE_COSTS, "Before †", "At the end †", "Reached the target", "Seconds, over the coach's"
-    for title, method in {"Reference": "reference", "Coach": "coach"}.items():
-        row = result[method]
-        start = row["curve"][0]
-        spent = (number(row[name]) for name in RACE_COSTS.values())
-        rates = interval(start[start["sampling"]]), interval(row["success"])
-        ratio = row["cpu_seconds"] / result["coach"]["cpu_seconds"]
-        yield title, *spent, *rates, "Yes" if row["arrived"] else "No", f"{ratio:.1f}"
-
-
-def practice(read: Files) -> Rows:
-    yield "Task", "Physics steps to 95%", "Seconds", "Of those, learning", "Share of plain `mj_step`'s rate"
-    tasks = {"`so101_pick`": "pick", "The same, `env.workers=2`": "pick_two_workers", "Meta-World `push-v3`": "push-v3"}
-    for title, name in tasks.items():
-        runs = read(f"practice_{name}")["runs"]
-        steps = each(number(run["physics_steps"]) + " (not reached)" * (not run["arrived"]) for run in runs)
-        shares = each(f"{share:.0%}" for run in runs if (share := run["practice_share_of_physics"]))
-        seconds = (each(f"{run[name]:.1f}" for run in runs if name in run) for name in ("seconds", "learning_seconds"))
-        yield title, steps, *(cell or "not measured" for cell in (*seconds, shares))
 
 
 def pick(read: Files) -> Rows:

@@ -35,12 +35,12 @@ def plot_the_race(file: Path) -> None:
     figure = Figure(figsize=(6.5, 3.2), layout="constrained")
     axes = figure.subplots()
     for number, (method, title) in enumerate({"coach": "Coach", "reference": "Plain PPO"}.items()):
-        for seed in success_tables.SEEDS:
-            curve = Files()(f"time_to_success_starter_{seed}")[method]["curve"]
+        for result in Files().of_each_seed("time_to_success_starter"):
+            curve = result[method]["curve"]
             seconds = [point["cpu_seconds"] for point in curve]
             shares = [100 * point["successes"] / point["starts"] for point in curve]
-            axes.plot(seconds, shares, color=f"C{number}", marker=".", label=None if seed else title)
-    axes.set(xlabel="CPU seconds", ylabel="Success, %", title="The demo policy until 90%, on three seeds")
+            axes.plot(seconds, shares, color=f"C{number}", marker=".", label=None if result["seed"] else title)
+    axes.set(xlabel="CPU seconds", ylabel="Success, %", title="The demo policy until 90%, with a line for each seed")
     axes.legend()
     figure.savefig(file)
 

@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 
 
 def settings(*arguments: str, config_dir: str | None = None) -> TrainingConfig:
-    """From the arguments of `python -m flowrl.train`. The result is plain data, and may be edited."""
+    """From the key=value arguments of `python -m flowrl.train`. The result is plain data, and may be edited."""
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    require(not flags, f"Cannot use {' '.join(flags)} here. Give key=value settings, and any folder as config_dir.")
     return compose.to_settings("train", compose.compose("train", overrides_of("train", arguments, config_dir)))
 
 

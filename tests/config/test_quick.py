@@ -38,3 +38,9 @@ def test_a_users_preset_is_read_as_it_was_meant_or_refused():
     assert (budget.iterations, budget.episodes) == (10, 96)
     with pytest.raises(FlowRLError, match="holds itself"):
         api.settings("preset=loop", config_dir="mine")
+
+
+@pytest.mark.parametrize("flags", [["--config-dir=mine"], ["-cd", "mine"], ["--multirun"]])
+def test_the_api_names_what_takes_the_place_of_a_flag(flags):
+    with pytest.raises(FlowRLError, match=f"Cannot use {flags[0]} here.*config_dir"):
+        api.settings("algo=coach", *flags)
