@@ -43,8 +43,8 @@ def pick_real(bench: Bench, episodes: int = 200) -> Result:
 def lora(bench: Bench, seed: int = 0, episodes: int = 100) -> Result:
     """Does LoRA teach the real backbone what a frozen one cannot learn?
 
-    A clone that has seen no randomisation is coached with it, on a frozen backbone. Two runs then go on from there: one
-    still frozen, and one with LoRA.
+    A clone that has seen no randomisation is coached with it, on a frozen backbone. Three runs then go on from there:
+    still frozen, with LoRA as it is by default, and with LoRA on every layer.
     """
     scene = "randomize=sensible"
     # Each observation now costs a pass through the backbone and back, so a CPU affords three eighths of the default's.
@@ -58,12 +58,15 @@ def lora(bench: Bench, seed: int = 0, episodes: int = 100) -> Result:
 
     start = bench.flowrl("starter", "start", "recipe=real", f"seed={seed}")
     runs = {"first": coach("first", start, "train.iterations=8", f"seed={seed}")}
-    for name, settings in {"lora": with_lora, "frozen": ()}.items():  # another seed, for other training episodes
+    ways = {"lora": with_lora, "frozen": (), "all_layers": (*with_lora, "algo.lora_layers=null")}
+    for name, settings in ways.items():  # another seed, for other training episodes
         runs[name] = coach(name, runs["first"] / "last", "train.iterations=6", f"seed={seed + 1}", *settings)
     played = {name: outcomes(name, run / "last") for name, run in runs.items()}
     result = {name: figures(outcomes(name, start)) for name in ("start", "zero_noise")}
     result |= {name: cost(run) | figures(played[name]) for name, run in runs.items()}
-    return result | {"seed": seed, "lora_against_frozen": paired_test(played["lora"], played["frozen"]).as_dict()}
+    for other in ("frozen", "all_layers"):
+        result[f"lora_against_{other}"] = paired_test(played["lora"], played[other]).as_dict()
+    return result | {"seed": seed}
 
 
 def deployment(bench: Bench, episodes: int = 200) -> Result:
