@@ -24,8 +24,13 @@ def held_out_losses(run):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
-    [("algo.lr=3e-3", "algo.kl_limit=1000"), IMITATE, (*COACH, "algo.train_backbone=true")],
-    ids=["ppo", "imitate", "coach"],
+    [
+        ("algo.lr=3e-3", "algo.kl_limit=1000"),
+        IMITATE,
+        (*COACH, "algo.train_backbone=true"),
+        (*IMITATE, "algo.lora_rank=2", "algo.lora_layers=0"),
+    ],
+    ids=["ppo", "imitate", "coach", "stems"],
 )
 def test_with_a_weight_any_algorithm_moves_towards_the_demonstrations(algo, tiny, dataset, tmp_path):
     losses, sideways = {}, {}

@@ -73,7 +73,14 @@ def test_training_and_resuming_with_a_bf16_backbone(tmp_path):
     assert summary["peak_gpu_memory_gb"] > 0
 
 
-@pytest.mark.parametrize("more", [["algo.bf16=true", "policy.cuda_graphs=true"], ["algo.train_backbone=true"]])
+@pytest.mark.parametrize(
+    "more",
+    [
+        ["algo.bf16=true", "policy.cuda_graphs=true"],
+        ["algo.train_backbone=true"],
+        ["algo.lora_rank=2", "algo.lora_layers=0"],
+    ],
+)
 def test_teaching(tiny, tmp_path, more):
     summary = train(tiny, tmp_path / "run", *IMITATE, "policy.device=cuda", "train.iterations=2", *more)
     assert (summary["iterations"], summary["faults"]) == (2, {})
