@@ -44,7 +44,7 @@ def lora(bench: Bench, seed: int = 0, episodes: int = 100) -> Result:
     """Does LoRA teach the real backbone what a frozen one cannot learn?
 
     A clone that has seen no randomisation is coached with it, on a frozen backbone. Three runs then go on from there:
-    still frozen, with LoRA as it is by default, and with LoRA on every layer.
+    still frozen, with LoRA on the last two vision layers, and with LoRA on every layer.
     """
     scene = "randomize=sensible"
     # Each observation now costs a pass through the backbone and back, so a CPU affords three eighths of the default's.
@@ -58,7 +58,7 @@ def lora(bench: Bench, seed: int = 0, episodes: int = 100) -> Result:
 
     start = bench.flowrl("starter", "start", "recipe=real", f"seed={seed}")
     runs = {"first": coach("first", start, "train.iterations=8", f"seed={seed}")}
-    ways = {"lora": with_lora, "frozen": (), "all_layers": (*with_lora, "algo.lora_layers=null")}
+    ways = {"lora": (*with_lora, "algo.lora_layers=2"), "frozen": (), "all_layers": with_lora}
     for name, settings in ways.items():  # another seed, for other training episodes
         runs[name] = coach(name, runs["first"] / "last", "train.iterations=6", f"seed={seed + 1}", *settings)
     played = {name: outcomes(name, run / "last") for name, run in runs.items()}

@@ -112,8 +112,8 @@ def lora(read: Files) -> Rows:
     yield "Policy", "Success", *COSTS
     yield "The clone", interval(result["start"]), *[""] * len(COSTS)
     yield "Zero noise, no RL", interval(result["zero_noise"]), *[""] * len(COSTS)
-    runs = {"8 iterations, frozen": "first", "6 more, frozen": "frozen", "6 more with LoRA instead": "lora"}
-    runs["The same, `algo.lora_layers=null`"] = "all_layers"
+    runs = {"8 iterations, frozen": "first", "6 more, frozen": "frozen", "6 more with LoRA instead": "all_layers"}
+    runs["The same, `algo.lora_layers=2`"] = "lora"
     for title, name in runs.items():
         yield title, interval(result[name]), *costs(result[name])
 

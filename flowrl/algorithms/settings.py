@@ -111,8 +111,8 @@ class DistillationConfig(OnlineConfig):
     """Train the backbone too, on the same labels."""
     lora_rank: Annotated[int, within(0, 1024)] = 0
     """Above 0, train the backbone with LoRA, which takes less memory. Checkpoints stay plain."""
-    lora_layers: Annotated[int | None, within(0, 1000)] = 2
-    """LoRA leaves the vision encoder frozen, but for so many last layers. Null trains all, at four times the cost."""
+    lora_layers: Annotated[int | None, within(0, 1000)] = None
+    """LoRA covers only so many of the vision encoder's last layers, which is faster. Unset, it covers all."""
     backbone_lr_share: Annotated[float, within(0, 10)] = 0.3
     """The backbone's learning rate, as a share of the expert's."""
     keep_iterations: Count = 32

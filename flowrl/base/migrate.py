@@ -79,8 +79,6 @@ def migrate_settings(saved: State) -> State:
     """A run's ``config.yaml``. It has `deploy` from version 4 on."""
     if saved["groups"]["algo"] in ("ppo", "grpo"):
         saved["algo"].setdefault("self_imitation", 0.0)
-    if saved["groups"]["algo"] in ("coach", "imitate"):
-        saved["algo"].setdefault("lora_layers", None)
     if "deploy" in saved:
         return saved
     if saved["groups"]["env"].startswith("so101"):

@@ -53,7 +53,6 @@ def test_a_run_resumes_from_its_own_settings_and_gets_a_verdict(tmp_path, capsys
     assert (after.train_episodes, after.recommended) == (2 * before.train_episodes, "start")
     assert any(read_run(tmp_path / "run").env.limits.values()) == (tmp_path / "run/coach.json").exists()  # since 4
     assert not getattr(read_run(tmp_path / "run").algo, "self_imitation", 0)  # which is newer
-    assert getattr(read_run(tmp_path / "run").algo, "lora_layers", None) is None  # its LoRA would cover every layer
     assert "missing" not in capsys.readouterr().err
 
 
