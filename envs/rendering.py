@@ -4,6 +4,7 @@ import atexit
 import functools
 import importlib
 import os
+import threading
 import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -35,6 +36,7 @@ class Renderer:
     """
 
     def __init__(self, model: mujoco.MjModel, effects: bool = False) -> None:
+        _free_dropped()
         self._gl = _make_context(model.vis.global_.offwidth, model.vis.global_.offheight)
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
@@ -43,8 +45,10 @@ class Renderer:
             self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = effects
         self._options = mujoco.MjvOption()
         self._camera = mujoco.MjvCamera()
-        # Registered after MuJoCo's own exit handler, so that it runs before that one closes the display.
-        atexit.register(weakref.finalize(self, _free, self._gl, self._context, os.getpid()))
+        dropped = _dropped(os.getpid(), threading.get_ident())
+        # Registered after MuJoCo's own exit handler, so that they run before that one closes the display.
+        atexit.register(_free_dropped)
+        atexit.register(weakref.finalize(self, dropped.append, (self._gl, self._context)))
 
     def render(
         self,
@@ -109,10 +113,20 @@ class Renderer:
         mujoco.mjr_render(viewport, self._scene, self._context)
 
 
-def _free(gl: Any, context: mujoco.MjrContext, owner: int) -> None:
-    # MuJoCo deletes its buffers from whichever GL context is current, which may be another renderer's.
-    if os.getpid() == owner:
-        gl.make_current()
+@functools.cache
+def _dropped(pid: int, thread: int) -> list[tuple[Any, mujoco.MjrContext]]:
+    """The contexts of this thread's former renderers, which wait until it makes the next.
+
+    Freeing one changes the current context, and the garbage collector may run in the middle of another's picture.
+    """
+    return []
+
+
+def _free_dropped() -> None:
+    dropped = _dropped(os.getpid(), threading.get_ident())
+    while dropped:
+        gl, context = dropped.pop()
+        gl.make_current()  # MuJoCo deletes its buffers from whichever GL context is current
         context.free()
         gl.free()
         gl.free = lambda: None  # MuJoCo 3 frees it again when it is collected, which may be after its module is gone

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 
@@ -68,4 +69,20 @@ def test_closing_one_env_leaves_the_others_pictures_alone():
     before = front(kept)
     closed.close()
     gc.collect()
+    np.testing.assert_array_equal(front(kept), before)
+
+
+def test_an_env_that_is_collected_in_the_middle_of_anothers_picture_leaves_it_alone(monkeypatch):
+    kept, dropped = gymnasium.make("flowrl/SO101Pick-v0"), [gymnasium.make("flowrl/SO101Place-v0", image_size=301)]
+    before = front(kept)
+    front(dropped[0])
+    kept.reset(seed=1)
+    render = mujoco.mjr_render
+
+    def collect_and_render(*given):
+        dropped.clear()
+        gc.collect()
+        render(*given)
+
+    monkeypatch.setattr(mujoco, "mjr_render", collect_and_render)
     np.testing.assert_array_equal(front(kept), before)
