@@ -72,15 +72,19 @@ def _usual(frames: np.ndarray) -> np.ndarray:
 
 
 def _was_knocked(first: np.ndarray, second: np.ndarray) -> bool:
-    """Then one turn moves corners all over the picture. Objects that are put elsewhere, and noise, move only some."""
+    """Then one turn moves corners all over the picture, and few stay still.
+
+    The others are on objects that were put elsewhere, and on a plain desk those may be most.
+    """
     start, end = follow(first, second)
     shifts = np.linalg.norm(end - start, axis=1)
-    if len(shifts) < _FEWEST_MATCHES or np.median(shifts) <= STILL:
-        return False
+    is_still = shifts <= STILL
     turn = _turn_between(start, end, first.shape)
     errors = np.linalg.norm(_turned(start, turn, first.shape) - end, axis=1)
-    explained = start[errors < _UNEXPLAINED * shifts]
-    return len(explained) > len(start) / 2 and bool((np.ptp(explained, axis=0)[::-1] / first.shape > _SPREAD).all())
+    explained = start[~is_still & (errors < _UNEXPLAINED * shifts)]
+    if len(explained) < max(_FEWEST_MATCHES / 2, 2 * is_still.sum()):
+        return False
+    return bool((np.ptp(explained, axis=0)[::-1] / first.shape > _SPREAD).all())
 
 
 def _homography(turn: np.ndarray, size: Sequence[int]) -> np.ndarray:

@@ -41,6 +41,18 @@ def test_an_object_that_is_put_elsewhere_on_a_plain_desk_is_no_knock():
     assert footage(list(frames)).steadied().stands.of_episodes.tolist() == [0] * 4
 
 
+def test_a_knock_is_found_though_most_corners_are_on_objects_that_are_put_elsewhere():
+    frames = np.full((12, 240, 320, 3), 180, np.uint8)
+    for frame, episode in zip(frames, EPISODES, strict=True):
+        knock = 4 * (episode >= 2)
+        for row in range(20, 240, 60):
+            for column in (20, 70, 290):
+                frame[row:, column + knock :][:8, :8] = 40
+        frame[30 + 6 * episode :, 130 + knock :][:60, :60] = DESK[:60, :60]
+        frame[160 - 6 * episode :, 190 + knock :][:60, :60] = DESK[-60:, -60:]
+    assert footage(list(frames)).steadied().stands.of_episodes.tolist() == [0, 0, 1, 1]
+
+
 def test_a_point_is_at_the_same_place_in_the_warped_frames_of_each_stand():
     stands = footage([view(4, -3)] * 6 + [view()] * 6).steadied().stands
     assert stands.of_episodes.tolist() == [0, 0, 1, 1]
