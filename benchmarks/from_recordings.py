@@ -58,6 +58,11 @@ SIZES = {
         cloning_with_replays=["episodes=100", "stride=8"],
     ),
 }
+BUDGETS = {
+    "": (),
+    "_half": ("algo.teach_steps=125",),
+    "_quarter": ("algo.teach_steps=90", "train.iterations=3", "train.episodes=384"),
+}
 
 
 def from_recordings(
@@ -92,23 +97,21 @@ def learn(bench: Bench, desk: UntidyDesk | None, size: str, seed: int, count: in
     suffix = "" if size == "small" else f"_{size}"
     recordings = bench.folder / "recordings"
     cloning = [*kind.cloning, f"dataset={recordings}", f"seed={seed}"]
-    twin = [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={kind.image_size}"]
 
     start = bench.flowrl("starter", f"start{suffix}", *cloning)
-    training = ["algo=coach", *kind.training, f"policy.path={start}", f"seed={seed}"]
-    run = bench.flowrl("train", f"run{suffix}", *twin, *training)
-    cap, limits = as_the_card_says(bench.folder / "twin")
+    run, after = coached(bench, desk, kind, start, suffix, count, f"seed={seed}")
+    cap, _ = as_the_card_says(bench.folder / "twin")
     unlimited = (cap, "env.limits.table_force=null", "env.limits.joint_speed=null")  # which favours the alternatives
-    duration = max(STEPS, 2 * yaml.safe_load((bench.folder / "twin/task.yaml").read_text())["steps"])  # the card's
     play = functools.partial(at_the_desk, bench, untidy=desk)
     played = {
-        "after": play(f"after{suffix}", run, count, cap, *limits, hold=5, duration=duration),
+        "after": after,
         "before": play(f"before{suffix}", start, count, *unlimited),
         "zero_noise": play(f"zero_noise{suffix}", start, count, *unlimited, zero_noise=True),
     }
     if replay_clone:
         going_on = [f"backbone={start}"] if size == "small" else []
-        mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *twin, *kind.cloning_with_replays, *going_on)
+        replays = (*in_the_twin(bench, kind), *kind.cloning_with_replays, *going_on)
+        mixed = bench.flowrl("starter", f"replay_clone{suffix}", *cloning, *replays)
         executed = json.loads((run / "last/config.json").read_text())["n_action_steps"]
         played["replay_clone"] = play(f"replays{suffix}", mixed, count, *unlimited, f"policy.n_action_steps={executed}")
 
@@ -130,6 +133,32 @@ def learn(bench: Bench, desk: UntidyDesk | None, size: str, seed: int, count: in
         "gentleness": {name: each["gentleness"] for name, each in played.items()},
         "cost": cost(run),
     }
+
+
+def in_the_twin(bench: Bench, kind: Size) -> list[str]:
+    return [f"--config-dir={bench.folder / 'twin'}", "env=twin", f"env.image_size={kind.image_size}"]
+
+
+def coached(
+    bench: Bench, desk: UntidyDesk | None, kind: Size, start: Path, suffix: str, count: int, *settings: str
+) -> tuple[Path, dict[str, Any]]:
+    """A run in the twin, and how its result plays at the desk, as its card says."""
+    training = ("algo=coach", *kind.training, f"policy.path={start}", *settings)
+    run = bench.flowrl("train", f"run{suffix}", *in_the_twin(bench, kind), *training)
+    cap, limits = as_the_card_says(bench.folder / "twin")
+    duration = max(STEPS, 2 * yaml.safe_load((bench.folder / "twin/task.yaml").read_text())["steps"])
+    return run, at_the_desk(bench, f"after{suffix}", run, count, cap, *limits, hold=5, duration=duration, untidy=desk)
+
+
+def fewer_passes(bench: Bench, seed: int = 21, episodes: int = 100, tidy: bool = False) -> Result:
+    """After `from_recordings`, with its --dir: its run, and two with a half and a quarter of the backbone passes."""
+    desk = None if tidy else UntidyDesk(seed, bench.folder / "desk", RECORDINGS)
+    rows = []
+    for suffix, budget in BUDGETS.items():
+        settings = (f"seed={seed}", *budget)
+        run, played = coached(bench, desk, SIZES["small"], bench.folder / "start", suffix, episodes, *settings)
+        rows.append({"settings": budget} | cost(run) | figures(played["outcomes"]))
+    return {"seed": seed, "budgets": rows}
 
 
 def through_lerobot_rollout(bench: Bench, seed: int = 21, episodes: int = 60) -> Result:

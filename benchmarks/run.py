@@ -4,7 +4,7 @@ import argparse
 
 import outside_cases
 import so101_cases
-from from_recordings import from_recordings, through_lerobot_rollout
+from from_recordings import fewer_passes, from_recordings, through_lerobot_rollout
 from full_size import full_size
 from on_the_arm import attempts_in_the_twin, on_the_arm, second_task
 from recipes import recipes
@@ -17,6 +17,7 @@ CASES = {
         recipes,
         full_size,
         from_recordings,
+        fewer_passes,
         through_lerobot_rollout,
         on_the_arm,
         second_task,

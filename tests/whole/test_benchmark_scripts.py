@@ -41,7 +41,6 @@ BRIEF = "train.iterations=1 train.episodes=6 env.batch=6"
 CASES = {  # the flags, and where the result has the costs of a run, which are its own and no other's
     "recipes": ("--recipe=classifier", "cost"),
     "full_size": ("--episodes=2 --clone=users --rtc", "coach"),
-    "from_recordings": ("--episodes=1 --tidy --seed=1 --tolerance=0.05", "cost"),
     "pick": ("--moved", "coach"),
     "pick_real": ("--episodes=2", "cost"),
     "lora": ("--episodes=2", "lora"),
@@ -118,6 +117,8 @@ def test_no_script_is_left_out():
         *ELSEWHERE,
     }
     apart = {
+        "from_recordings",
+        "fewer_passes",
         "more_demonstrations",
         "on_the_arm",
         "second_task",
@@ -145,6 +146,17 @@ def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
     runs = [runner.summary_of(file.parent) for file in Path("work").glob("*/summary.json")]
     kept = 2 * (case == "suite")  # episodes of the task that is not trained
     assert (2 + kept, spent["wall_seconds"]) in [(each["train_episodes"], each["wall_seconds"]) for each in runs]
+
+
+@pytest.mark.slow
+def test_the_run_from_recordings_is_set_beside_two_others_with_smaller_budgets(result_of):
+    desk = "--episodes=1 --tidy --seed=1"
+    spent = result_of("from_recordings", f"{desk} --tolerance=0.05")["cost"]
+    seconds = [runner.summary_of(Path("work/run"))["wall_seconds"]]
+    assert seconds == [spent["wall_seconds"]]
+    budgets = result_of("fewer_passes", desk)["budgets"]
+    seconds += [runner.summary_of(Path("work", name))["wall_seconds"] for name in ("run_half", "run_quarter")]
+    assert [each["wall_seconds"] for each in budgets] == seconds
 
 
 @pytest.mark.slow
