@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cells import Files, Result, Rows, each, interval, number, percent
+from cells import COSTS, Files, Result, Rows, costs, each, interval, number, percent
 
 SIZES = {"Starter": "starter", "Full size": "full"}
 PHASES = ("render", "physics", "encode", "denoise", "update", "iteration")
@@ -110,6 +110,12 @@ def real_race(read: Files) -> Rows:
         rates = interval(start[start["sampling"]]), interval(row["success"])
         ratio = row["cpu_seconds"] / result["coach"]["cpu_seconds"]
         yield title, *spent, *rates, "Yes" if row["arrived"] else "No", f"{ratio:.1f}"
+
+
+def fewer_passes(read: Files) -> Rows:
+    yield "Settings", "Success at the desk", *COSTS
+    for row in read("fewer_passes")["budgets"]:
+        yield f"`{' '.join(row['settings']) or 'preset=small_policy'}`", interval(row), *costs(row)
 
 
 def practice(read: Files) -> Rows:

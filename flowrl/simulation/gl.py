@@ -18,7 +18,8 @@ class NoOpenGLError(RuntimeError):
 
 def choose_backend() -> str:
     """Return the user's MUJOCO_GL, or set it to the first headless backend that works, for child processes too."""
-    # llvmpipe's own threads only slow small frames down, and they compete with the rollout workers.
+    # llvmpipe's own threads only slow small frames down, and compete with the rollout workers. Mesa 22 has also
+    # crashed with one.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
         backend = next(filter(_works, HEADLESS_BACKENDS), None)
