@@ -152,11 +152,10 @@ def test_a_case_reports_what_one_of_its_runs_cost(case, small_vlm, result_of):
 def test_the_run_from_recordings_is_set_beside_two_others_with_smaller_budgets(result_of):
     desk = "--episodes=1 --tidy --seed=1"
     spent = result_of("from_recordings", f"{desk} --tolerance=0.05")["cost"]
-    seconds = [runner.summary_of(Path("work/run"))["wall_seconds"]]
-    assert seconds == [spent["wall_seconds"]]
     budgets = result_of("fewer_passes", desk)["budgets"]
-    seconds += [runner.summary_of(Path("work", name))["wall_seconds"] for name in ("run_half", "run_quarter")]
-    assert [each["wall_seconds"] for each in budgets] == seconds
+    runs = [runner.summary_of(Path("work", name)) for name in ("run", "run_half", "run_quarter")]
+    assert (runs[0]["train_episodes"], runs[0]["wall_seconds"]) == (2, spent["wall_seconds"])
+    assert [each["wall_seconds"] for each in budgets] == [each["wall_seconds"] for each in runs]
 
 
 @pytest.mark.slow
